@@ -1,0 +1,78 @@
+// The elementwise primitives. A new one is a row here and a vector form in cpu/kernels/functions.h.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+// Columns: name; arity; value, from scalars a, b and c; gradients for a, b and c, from the graph
+// values a, b, c, the output y and its gradient g. Operands and result share one float type, and
+// comparisons give 0 or 1. A NaN operand gives NaN, except in comparisons and selections.
+// clang-format off
+#define KILN_ELEMENTWISE(X)                                                                        \
+  X(copy,       1, a,                                  g)                                          \
+  X(detach,     1, a,                                  none)                                       \
+  X(neg,        1, -a,                                 -g)                                         \
+  X(abs,        1, fabs(a),                            g * sign(a))                                \
+  X(sign,       1, a > 0 ? 1 : (a < 0 ? -1 : a),       none)                                       \
+  X(sqrt,       1, sqrt(a),                            g * 0.5 / y)                                \
+  X(exp,        1, exp(a),                             g * y)                                      \
+  X(expm1,      1, expm1(a),                           g * (y + 1))                                \
+  X(log,        1, log(a),                             g / a)                                      \
+  X(tanh,       1, tanh(a),                            g * (1 - y * y))                            \
+  X(sigmoid,    1, 1 / (1 + exp(-a)),                  g * (y * (1 - y)))                          \
+  X(softplus,   1, (a < 0 ? 0 : a) + log1p(exp(-fabs(a))), g * sigmoid(a))                         \
+  X(normal_cdf, 1, 0.5 * erfc(a * -0.7071067811865476), g * (exp(a * a * -0.5) * 0.3989422804014327)) \
+  X(relu,       1, a < 0 ? 0 : a,                      gate(g, y))                                 \
+  X(add,        2, a + b,                              g, g)                                       \
+  X(sub,        2, a - b,                              g, -g)                                      \
+  X(mul,        2, a * b,                              g * b, g * a)                               \
+  X(div,        2, a / b,                              g / b, -(g * y) / b)                        \
+  X(max,        2, a > b || a != a ? a : b,            g * less(b, a), g * (1 - less(b, a)))       \
+  X(min,        2, a < b || a != a ? a : b,            g * less(a, b), g * (1 - less(a, b)))       \
+  X(less,       2, a < b ? 1 : 0,                      none, none)                                 \
+  X(equal,      2, a == b ? 1 : 0,                     none, none)                                 \
+  X(gate,       2, b > 0 ? a : 0,                      gate(g, b), none)                           \
+  X(select,     3, a > 0 ? b : c,                      none, gate(g, a), g - gate(g, a))           \
+  X(madd,       3, a * b + c,                          g * b, g * a, g)                            \
+  X(lerp,       3, a + (b - a) * c,                    g * (1 - c), g * c, g * (b - a))
+// clang-format on
+
+namespace kiln {
+
+enum class Fn : std::uint8_t {
+#define KILN_ROW(name, ...) name,
+  KILN_ELEMENTWISE(KILN_ROW)
+#undef KILN_ROW
+};
+
+constexpr int arity_of(Fn fn) {
+#define KILN_ROW(name, arity, ...) arity,
+  constexpr int arities[] = {KILN_ELEMENTWISE(KILN_ROW)};
+#undef KILN_ROW
+  return arities[static_cast<int>(fn)];
+}
+
+const char* name_of(Fn fn);
+double evaluate(Fn fn, double a, double b = 0, double c = 0);
+
+// A fused chain of elementwise functions. Registers are numbered in order: the inputs, the
+// constants, then the result of each instruction.
+struct Expression {
+  struct Instruction {
+    Fn fn;
+    std::array<int, 3> operands;
+  };
+  int inputs = 0;
+  std::vector<double> constants;
+  std::vector<Instruction> instructions;
+  std::vector<int> results;
+
+  int first_computed() const { return inputs + static_cast<int>(constants.size()); }
+};
+
+// Bounds on one fused kernel, so that back ends can keep its registers in fixed arrays.
+inline constexpr int max_fused_operands = 16;
+inline constexpr int max_fused_instructions = 40;
+
+}  // namespace kiln

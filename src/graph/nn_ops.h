@@ -1,0 +1,51 @@
+// Builders for the ops of neural networks. Images are [n, height, width, channels].
+#pragma once
+
+#include <array>
+
+#include "graph/ops.h"
+
+namespace kiln {
+
+using Pair = std::array<Index, 2>;
+
+// How a window moves over height and width. It never leaves the image: pad first.
+struct Window {
+  Pair size{1, 1};
+  Pair strides{1, 1};
+  Pair dilation{1, 1};
+
+  Index span(int axis) const { return (size[axis] - 1) * dilation[axis] + 1; }
+  std::vector<Index> pack() const;
+  static Window unpack(const std::vector<Index>& ints);
+};
+
+// Pads so that the window gives ceiling(extent / stride) positions; an odd zero goes last.
+Value pad_same(Value images, const Window& window);
+
+// Cross-correlation with `kernel` [height, width, channels, filters], plus an optional `bias`.
+Value conv(Value images, Value kernel, Value bias, Pair strides, Pair dilation = {1, 1});
+Value conv_input_grad(Value gradient, Value kernel, const Window& window, const Shape& images);
+Value conv_kernel_grad(Value images, Value gradient, const Window& window);
+
+// The node's second output is the winner's position in each window; the first wins a tie.
+Value max_pool(Value images, const Window& window);
+Value average_pool(Value images, const Window& window);
+
+// Both work along the last axis.
+Value softmax(Value x);
+Value log_softmax(Value x);
+
+// (x - mean) / sqrt(variance + epsilon) over `axes`: the core of batch and layer normalisation.
+// No gradient flows through the two moments.
+struct Standardized {
+  Value values;
+  Value mean;
+  Value variance;
+};
+Standardized standardize(Value x, const Axes& axes, double epsilon);
+
+// What a softmax, log_softmax or standardize node computes, in simpler ops. Empty for other nodes.
+Values definition(const Node& node, const Values& inputs);
+
+}  // namespace kiln
