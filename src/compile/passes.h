@@ -1,0 +1,33 @@
+// Graph-to-graph passes, in the order they run. Each leaves a graph that verifies and prints.
+#pragma once
+
+#include "compile/device.h"
+#include "graph/graph.h"
+
+namespace kiln {
+
+// Rebuilds the nodes that some write depends on. `visit` gets each with its inputs in the new graph
+// and returns its outputs, or nothing to keep the node as it is.
+using Visitor = std::function<Values(Graph& out, const Node& node, Values& inputs)>;
+Graph rewrite(const Graph& graph, const Visitor& visit);
+
+// Replaces composite ops by their definitions.
+Graph expand(const Graph& graph);
+
+// Folds constants, drops identities and shares repeated work.
+Graph simplify(const Graph& graph);
+
+// Turns reshapes, transpositions, broadcasts and slices into views of a storage, and copies a view
+// where a kernel needs dense data.
+Graph choose_layouts(const Graph& graph, const Limits& limits);
+
+struct View {
+  int storage;
+  Layout layout;
+};
+View view_of(const Graph& graph, int value);
+
+// Gives every elementwise node to the body of a kernel. With `merge`, neighbours share a kernel.
+Graph fuse(const Graph& graph, const Device& device, bool merge);
+
+}  // namespace kiln
