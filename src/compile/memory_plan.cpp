@@ -61,9 +61,11 @@ bool may_overwrite(const Graph& graph, const Node& node, int output, int storage
   if (!node.body || node.op == Op::reduce) return false;
   const auto body_outputs = std::span(node.outputs).first(node.body->results.size());
   if (std::ranges::find(body_outputs, output) == body_outputs.end()) return false;
+  int readers = 0;
   for (int i = 0; i < count(node.inputs); ++i) {
     const View view = view_of(graph, node.inputs[i]);
-    if (view.storage == storage && (i < node.own_inputs || !view.layout.is_dense())) return false;
+    if (view.storage != storage) continue;
+    if (i < node.own_inputs || !view.layout.is_dense() || ++readers > 1) return false;
   }
   return true;
 }

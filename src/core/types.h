@@ -19,7 +19,7 @@ const char* name_of(DType dtype);
 inline bool is_float(DType dtype) { return dtype <= DType::bf16; }
 
 template <class Container>
-int count(const Container& items) {
+constexpr int count(const Container& items) {
   return static_cast<int>(items.size());
 }
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }

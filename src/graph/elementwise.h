@@ -46,12 +46,11 @@ enum class Fn : std::uint8_t {
 #undef KILN_ROW
 };
 
-constexpr int arity_of(Fn fn) {
 #define KILN_ROW(name, arity, ...) arity,
-  constexpr int arities[] = {KILN_ELEMENTWISE(KILN_ROW)};
+inline constexpr std::array function_arities{KILN_ELEMENTWISE(KILN_ROW)};
 #undef KILN_ROW
-  return arities[static_cast<int>(fn)];
-}
+inline constexpr int function_count = function_arities.size();
+constexpr int arity_of(Fn fn) { return function_arities[static_cast<int>(fn)]; }
 
 const char* name_of(Fn fn);
 double evaluate(Fn fn, double a, double b = 0, double c = 0);

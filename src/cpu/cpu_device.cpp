@@ -1,0 +1,185 @@
+#include "cpu/cpu_device.h"
+
+#include <chrono>
+#include <cstring>
+
+#include "core/error.h"
+#include "core/float_mode.h"
+#include "core/memory.h"
+#include "core/system.h"
+#include "cpu/backend.h"
+
+namespace kiln {
+namespace cpu {
+
+void* scratch_bytes(Scratch use, Index bytes) {
+  thread_local std::array<HostMemory, static_cast<int>(Scratch::count)> blocks;
+  HostMemory& block = blocks[static_cast<int>(use)];
+  if (block.size() < bytes) block = HostMemory(bytes);
+  return block.data();
+}
+
+namespace {
+
+struct CpuBuffer : Buffer {
+  HostMemory owned;
+  std::byte* data = nullptr;
+};
+
+struct CpuKernel : Kernel {
+  Run run;
+  // From each binding to its first element, in bytes.
+  std::vector<Index> offsets;
+};
+
+struct CpuSequence : Sequence {
+  std::vector<const CpuKernel*> kernels;
+  std::vector<void*> pointers;
+  bool flush_denormals = false;
+};
+
+std::byte* pointer(Address address) {
+  return static_cast<CpuBuffer*>(address.buffer)->data + address.offset;
+}
+
+template <class T>
+Run prepare_run(const KernelSpec& spec, const Routines<T>& routines) {
+#define KILN_ROW(name) \
+  if (spec.node.op == Op::name) return prepare_##name(spec, routines);
+  KILN_CPU_KERNELS(KILN_ROW)
+#undef KILN_ROW
+  fail(ErrorKind::internal, "The CPU has no kernel for ", name_of(spec.node.op), ".");
+}
+
+class CpuDevice : public Device {
+ public:
+  explicit CpuDevice(const InstructionSet& set) : set_(set) {}
+
+  std::string name() const override { return std::string("cpu:") + set_.name; }
+  const Limits& limits() const override { return limits_; }
+  bool takes_epilogue(Op op) const override {
+    return op == Op::matmul || op == Op::conv || op == Op::conv_input_grad ||
+           op == Op::conv_kernel_grad || op == Op::scatter_add || op == Op::max_pool ||
+           op == Op::uniform;
+  }
+
+  std::unique_ptr<Buffer> allocate(Index bytes) override {
+    auto buffer = std::make_unique<CpuBuffer>();
+    buffer->owned = HostMemory(bytes);
+    buffer->data = buffer->owned.data();
+    return buffer;
+  }
+
+  std::unique_ptr<Buffer> borrow(const void* host, Index /*bytes*/) override {
+    auto buffer = std::make_unique<CpuBuffer>();
+    buffer->data = static_cast<std::byte*>(const_cast<void*>(host));
+    return buffer;
+  }
+
+  void write(Address to, const void* host, Index bytes) override {
+    if (bytes > 0) std::memcpy(pointer(to), host, bytes);
+  }
+
+  void write_rows(Address to, const void* table, Index row_bytes,
+                  std::span<const Index> rows) override {
+    const auto* first = static_cast<const std::byte*>(table);
+    const int tasks = tasks_for(count(rows) * row_bytes, element_grain * 2);
+    // Shuffled rows miss every cache, so several are requested before the first is copied.
+    const Index ahead = 1 + 2048 / (row_bytes + cache_line);
+    parallel(tasks, [&](int task) {
+      const Range part = share(count(rows), task, tasks);
+      for (Index i = part.begin - ahead; i < part.end; ++i) {
+        for (Index at = 0; i + ahead < part.end && at < std::min<Index>(row_bytes, 4096);
+             at += cache_line) {
+          __builtin_prefetch(first + rows[i + ahead] * row_bytes + at);
+        }
+        if (i < part.begin) continue;
+        std::memcpy(pointer(to) + i * row_bytes, first + rows[i] * row_bytes, row_bytes);
+      }
+    });
+  }
+
+  void read(Address from, void* host, Index bytes) override {
+    if (bytes > 0) std::memcpy(host, pointer(from), bytes);
+  }
+  void copy(Address from, Address to, Index bytes) override {
+    std::memmove(pointer(to), pointer(from), bytes);
+  }
+  void zero(Address to, Index bytes) override { std::memset(pointer(to), 0, bytes); }
+
+  std::unique_ptr<Kernel> prepare(const KernelSpec& spec) override {
+    auto kernel = std::make_unique<CpuKernel>();
+    kernel->run = size_of(spec.outputs[0].dtype) == sizeof(float) ? prepare_run(spec, set_.f32)
+                                                                  : prepare_run(spec, set_.f64);
+    for (const Operand& input : spec.inputs) {
+      kernel->offsets.push_back(input.layout.offset * size_of(input.dtype));
+    }
+    kernel->offsets.resize(spec.inputs.size() + spec.outputs.size(), 0);
+    return kernel;
+  }
+
+  std::unique_ptr<Sequence> record(std::vector<Launch> launches, bool flush_denormals) override {
+    auto sequence = std::make_unique<CpuSequence>();
+    sequence->flush_denormals = flush_denormals;
+    for (const Launch& launch : launches) {
+      const auto* kernel = static_cast<const CpuKernel*>(launch.kernel);
+      sequence->kernels.push_back(kernel);
+      for (int i = 0; i < count(launch.bindings); ++i) {
+        sequence->pointers.push_back(pointer(launch.bindings[i].address) + kernel->offsets[i]);
+      }
+    }
+    return sequence;
+  }
+
+  void submit(const Sequence& recorded) override {
+    const auto& sequence = static_cast<const CpuSequence&>(recorded);
+    const ScopedFloatMode mode(float_mode() | (sequence.flush_denormals ? flush_denormals_bits : 0));
+    Pointers pointers = sequence.pointers.data();
+    for (const CpuKernel* kernel : sequence.kernels) {
+      kernel->run(pointers);
+      pointers += kernel->offsets.size();
+    }
+  }
+
+  void synchronize() override {}
+
+ private:
+  const InstructionSet& set_;
+  Limits limits_{usable_memory(),
+                 usable_memory(),
+                 cache_line,
+                 max_fused_operands,
+                 {DType::f64, DType::f32, DType::i64, DType::i32}};
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Device> make_cpu_device(const cpu::InstructionSet& instruction_set) {
+  return std::make_unique<cpu::CpuDevice>(instruction_set);
+}
+
+Device& cpu_device() {
+  // Never destroyed, because cached programs refer to it until the process ends.
+  static Device* const device = make_cpu_device(cpu::chosen_instruction_set()).release();
+  return *device;
+}
+
+double measure_peak_gflops() {
+  using Clock = std::chrono::steady_clock;
+  const auto spin = cpu::chosen_instruction_set().f32.spin;
+  double best = 0;
+  for (int attempt = 0; attempt < 10; ++attempt) {
+    double flops = 0;
+    const Clock::time_point start = Clock::now();
+    parallel(thread_count(), [&](int task) {
+      float sink = 0.5F;
+      const double done = spin(10000000, &sink);
+      if (task == 0) flops = done * thread_count();
+    });
+    best = std::max(best, flops / std::chrono::duration<double>(Clock::now() - start).count());
+  }
+  return best / 1e9;
+}
+
+}  // namespace kiln

@@ -1,0 +1,94 @@
+// Builds the routines for the instruction set that the including file describes. Outside headers
+// come before the target changes, so no function shared with other files gets newer instructions.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <type_traits>
+#include <utility>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#include "core/random.h"
+#include "cpu/routines.h"
+#include "graph/recurrent.h"
+
+#define KILN_PRAGMA_TEXT(text) _Pragma(#text)
+#define KILN_PRAGMA(text) KILN_PRAGMA_TEXT(text)
+// R compiles at -O2, which leaves small loops rolled and their vectors in memory.
+#define KILN_UNROLL KILN_PRAGMA(GCC unroll 32)
+#define KILN_INLINE [[gnu::always_inline]] inline
+
+#if defined(KILN_TARGET) && defined(__clang__)
+KILN_PRAGMA(clang attribute push(__attribute__((target(KILN_TARGET))), apply_to = function))
+#elif defined(KILN_TARGET)
+KILN_PRAGMA(GCC push_options)
+KILN_PRAGMA(GCC target(KILN_TARGET))
+#endif
+
+#include "cpu/kernels/cells.h"
+#include "cpu/kernels/elementwise.h"
+#include "cpu/kernels/movement.h"
+#include "cpu/kernels/pooling.h"
+#include "cpu/kernels/tile.h"
+
+#if defined(KILN_TARGET) && defined(__clang__)
+KILN_PRAGMA(clang attribute pop)
+#elif defined(KILN_TARGET)
+KILN_PRAGMA(GCC pop_options)
+#endif
+
+namespace kiln::cpu::KILN_ISA_NAMESPACE {
+
+template <class T, int... shape>
+constexpr void list_tiles(Routines<T>& table, std::integer_sequence<int, shape...>) {
+  const auto list = [&]<int vectors, int rows>() {
+    table.tile_rows[vectors - 1] = rows_for(vectors);
+    if constexpr (vectors <= tile_vectors && rows <= rows_for(vectors)) {
+      table.tile[vectors - 1][rows - 1] = multiply_tile<T, rows, vectors>;
+    }
+  };
+  (list.template operator()<shape / max_tile_rows + 1, shape % max_tile_rows + 1>(), ...);
+}
+
+template <class T>
+constexpr Routines<T> routines() {
+  Routines<T> table{};
+  table.lanes = lanes<T>;
+  table.tile_vectors = tile_vectors;
+  list_tiles(table, std::make_integer_sequence<int, max_tile_rows * max_tile_vectors>());
+  table.spin = spin<T>;
+#define KILN_ROW(name, ...) apply_function<T, Fn::name>,
+  table.apply = {KILN_ELEMENTWISE(KILN_ROW)};
+#undef KILN_ROW
+  table.fold_add = fold<T, Fn::add>;
+  table.fold_max = fold<T, Fn::max>;
+  table.fold_min = fold<T, Fn::min>;
+  table.copy = copy_rows<T>;
+  table.transpose = transpose_rows<T>;
+  table.spread = spread<T>;
+  table.add_rows = add_rows<T>;
+  table.uniform = fill_uniform<T>;
+  table.interleave = interleave<T>;
+  table.pool = pool<T>;
+  table.unpool = unpool<T>;
+  table.lstm = each_unit<T, Lstm>;
+  table.lstm_grad = each_unit<T, LstmGrad>;
+  table.gru_gates = each_unit<T, GruGates>;
+  table.gru_state = each_unit<T, GruState>;
+  table.gru_state_grad = each_unit<T, GruStateGrad>;
+  table.gru_gates_grad = each_unit<T, GruGatesGrad>;
+  return table;
+}
+
+// A constant, so that loading the library runs none of this set's instructions.
+extern const InstructionSet instruction_set;
+constinit const InstructionSet instruction_set{  // NOLINT(misc-definitions-in-headers)
+    KILN_ISA_NAME, routines<float>(), routines<double>()};
+
+}  // namespace kiln::cpu::KILN_ISA_NAMESPACE

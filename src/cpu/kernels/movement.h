@@ -1,0 +1,128 @@
+// Copies, transpositions and conversions.
+#pragma once
+
+#include "cpu/kernels/vector.h"
+
+namespace kiln::cpu::KILN_ISA_NAMESPACE {
+
+template <class T>
+void copy_rows(const T* from, Index from_stride, T* to, Index to_stride, Index rows, Index columns) {
+  // Hardware prefetchers lose track of short rows that lie pages apart.
+  const Index ahead = 12 * from_stride;
+  for (Index row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
+    for (Index column = 0; column < columns; column += lanes<T>) {
+      __builtin_prefetch(from + column + ahead);
+      store(to + column, load(from + column, columns - column), columns - column);
+    }
+  }
+}
+
+template <int half>
+struct Zip {
+  static constexpr int source(int lane, int count) {
+    return half * count / 2 + lane / 2 + lane % 2 * count;
+  }
+};
+
+// Interleaving the two halves of a square, once for each halving of its side, transposes it.
+template <class T>
+KILN_INLINE void transpose_square(Vec<T> (&square)[lanes<T>]) {
+  constexpr int side = lanes<T>;
+  KILN_UNROLL
+  for (int round = 0; round < __builtin_ctz(side); ++round) {
+    Vec<T> next[side];
+    KILN_UNROLL
+    for (int i = 0; i < side / 2; ++i) {
+      next[2 * i] = shuffle<Zip<0>>(square[i], square[i + side / 2]);
+      next[2 * i + 1] = shuffle<Zip<1>>(square[i], square[i + side / 2]);
+    }
+    KILN_UNROLL
+    for (int i = 0; i < side; ++i) square[i] = next[i];
+  }
+}
+
+template <class T>
+KILN_INLINE void store_transposed(Vec<T> (&square)[lanes<T>], T* to, Index to_stride, Index rows,
+                                  Index columns) {
+  transpose_square<T>(square);
+  KILN_UNROLL
+  for (int i = 0; i < lanes<T>; ++i) {
+    if (i < rows) store(to + i * to_stride, square[i], columns);
+  }
+}
+
+template <class T>
+KILN_INLINE void transpose_block(const T* from, Index from_stride, T* to, Index to_stride,
+                                 Index rows, Index columns) {
+  Vec<T> square[lanes<T>];
+  KILN_UNROLL
+  for (int i = 0; i < lanes<T>; ++i) {
+    square[i] = i < columns ? load(from + i * from_stride, rows) : Vec<T>{};
+  }
+  store_transposed(square, to, to_stride, rows, columns);
+}
+
+template <class T>
+void transpose_rows(const T* from, Index from_stride, T* to, Index to_stride, Index rows,
+                    Index columns) {
+  for (Index column = 0; column < columns; column += lanes<T>) {
+    for (Index row = 0; row < rows; row += lanes<T>) {
+      const T* source = from + column * from_stride + row;
+      T* target = to + row * to_stride + column;
+      if (rows - row >= lanes<T> && columns - column >= lanes<T>) {
+        transpose_block(source, from_stride, target, to_stride, lanes<T>, lanes<T>);
+      } else {
+        transpose_block(source, from_stride, target, to_stride, rows - row, columns - column);
+      }
+    }
+  }
+}
+
+template <class T>
+void spread(const T* from, Index from_stride, T* to, Index rows) {
+  for (Index row = 0; row < rows; ++row) {
+    store(to + row * lanes<T>, splat<Vec<T>>(from[row * from_stride]));
+  }
+}
+
+template <class T>
+void add_rows(const T* from, Index from_stride, T* to, const Index* offsets, Index rows,
+              Index count) {
+  for (Index row = 0; row < rows; ++row, from += from_stride) {
+    T* target = to + offsets[row];
+    for (Index i = 0; i < count; i += lanes<T>) {
+      store(target + i, load(target + i, count - i) + load(from + i, count - i), count - i);
+    }
+  }
+}
+
+template <class T>
+bool interleave(const double* const* columns, Index count, Index rows, T* to, Index to_stride) {
+  using Doubles = typename VectorOf<double, lanes<T>>::Unaligned;
+  // x - x is 0, or NaN when x is not finite.
+  Vec<T> check{};
+  const Index whole = rows - rows % lanes<T>;
+  for (Index first = 0; first < count; first += lanes<T>) {
+    for (Index row = 0; row < whole; row += lanes<T>) {
+      Vec<T> square[lanes<T>];
+      KILN_UNROLL
+      for (int i = 0; i < lanes<T>; ++i) {
+        const double* from = columns[std::min(first + i, count - 1)] + row;
+        square[i] = __builtin_convertvector(*reinterpret_cast<const Doubles*>(from), Vec<T>);
+        check += square[i] - square[i];
+      }
+      store_transposed(square, to + row * to_stride + first, to_stride, lanes<T>, count - first);
+    }
+  }
+  T total = 0;
+  for (Index row = whole; row < rows; ++row) {
+    for (Index j = 0; j < count; ++j) {
+      const T x = to[row * to_stride + j] = static_cast<T>(columns[j][row]);
+      total += x - x;
+    }
+  }
+  for (int i = 0; i < lanes<T>; ++i) total += check[i];
+  return total == 0;
+}
+
+}  // namespace kiln::cpu::KILN_ISA_NAMESPACE

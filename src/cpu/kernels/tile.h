@@ -1,0 +1,77 @@
+// The register tile behind every product and convolution.
+#pragma once
+
+#include "cpu/kernels/vector.h"
+
+namespace kiln::cpu::KILN_ISA_NAMESPACE {
+
+inline constexpr int tile_vectors = KILN_REGISTERS / 8;
+// The sums must leave registers for a row of b and an element of a.
+constexpr int rows_for(int vectors) { return vectors == tile_vectors ? 6 : max_tile_rows; }
+
+template <class T, int rows, int vectors>
+void multiply_tile(const Tile<T>& tile) {
+  using V = Vec<T>;
+  V sums[rows][vectors];
+  const T* a[rows];
+  KILN_UNROLL
+  for (int r = 0; r < rows; ++r) {
+    a[r] = tile.a[r];
+    KILN_UNROLL
+    for (int v = 0; v < vectors; ++v) sums[r][v] = V{};
+  }
+  const T* b = tile.b;
+  const Index b_stride = tile.b_stride;
+  const Index a_step = tile.a_step;
+  for (Index segment = 0; segment < tile.segment_count; ++segment) {
+    Index k = tile.segments[segment];
+    for (Index left = tile.depth; left > 0; --left, k += a_step, b += b_stride) {
+      V across[vectors];
+      KILN_UNROLL
+      for (int v = 0; v < vectors; ++v) across[v] = load(b + v * lanes<T>);
+      KILN_UNROLL
+      for (int r = 0; r < rows; ++r) {
+        const V down = splat<V>(a[r][k]);
+        KILN_UNROLL
+        for (int v = 0; v < vectors; ++v) sums[r][v] = fused_madd(down, across[v], sums[r][v]);
+      }
+    }
+  }
+  const Index last = tile.last_lanes;
+  if (const T* addend = tile.addend) {
+    KILN_UNROLL
+    for (int r = 0; r < rows; ++r, addend += tile.addend_stride) {
+      KILN_UNROLL
+      for (int v = 0; v < vectors; ++v) {
+        sums[r][v] += load(addend + v * lanes<T>, v + 1 < vectors ? lanes<T> : last);
+      }
+    }
+  }
+  T* c = tile.c;
+  const Index c_stride = tile.c_stride;
+  KILN_UNROLL
+  for (int r = 0; r < rows; ++r, c += c_stride) {
+    KILN_UNROLL
+    for (int v = 0; v < vectors; ++v) {
+      store(c + v * lanes<T>, sums[r][v], v + 1 < vectors ? lanes<T> : last);
+    }
+  }
+}
+
+template <class T>
+double spin(Index rounds, T* sink) {
+  constexpr int chains = 6 * tile_vectors;
+  const auto factor = splat<Vec<T>>(*sink);
+  Vec<T> sums[chains];
+  KILN_UNROLL
+  for (int i = 0; i < chains; ++i) sums[i] = factor + static_cast<T>(i);
+  for (Index round = 0; round < rounds; ++round) {
+    KILN_UNROLL
+    for (int i = 0; i < chains; ++i) sums[i] = fused_madd(sums[i], factor, factor);
+  }
+  KILN_UNROLL
+  for (int i = 0; i < chains; ++i) *sink += sums[i][0];
+  return 2.0 * chains * lanes<T> * static_cast<double>(rounds);
+}
+
+}  // namespace kiln::cpu::KILN_ISA_NAMESPACE

@@ -1,0 +1,157 @@
+#include <cmath>
+#include <numeric>
+
+#include "cases.h"
+#include "core/thread_pool.h"
+#include "cpu/cpu_device.h"
+#include "graph/autodiff.h"
+
+namespace kiln::test {
+namespace {
+
+std::vector<Numbers> inputs_for(const Case& test) {
+  std::vector<Numbers> inputs;
+  for (const Shape& shape : test.inputs) {
+    inputs.push_back(random_numbers(element_count(shape), inputs.size() + 1));
+  }
+  return inputs;
+}
+
+// Outputs the case's result and, with `differentiate`, a score of it and the score's gradients.
+Graph graph_for(const Case& test, const Case::Build& build, DType dtype, bool differentiate) {
+  Graph graph;
+  Values inputs;
+  for (const Shape& shape : test.inputs) inputs.push_back(graph.argument({dtype, shape}));
+  const Value y = build(inputs);
+  graph.output(y);
+  if (!differentiate) return graph;
+  const Index size = element_count(y.shape());
+  const Value position = iota(graph, dtype, size) * (1 / static_cast<double>(size + 1));
+  const Value score = sum_all(y * reshape(position - 0.3, y.shape()));
+  graph.output(score);
+  for (const Value gradient : gradients(score, inputs)) graph.output(gradient);
+  return graph;
+}
+
+void check_close(const std::vector<Numbers>& actual, const std::vector<Numbers>& expected,
+                 double tolerance) {
+  REQUIRE(actual.size() == expected.size());
+  for (int output = 0; output < count(actual); ++output) {
+    CAPTURE(output);
+    // The score is a long sum that mostly cancels.
+    CHECK(error_between(actual[output], expected[output]) < tolerance * (output == 1 ? 100 : 1));
+  }
+}
+
+TEST_CASE("every case agrees with the reference on each instruction set, fused and unfused") {
+  const auto tight = make_tight_device(Index{4} << 20);
+  for (const Case& test : kernel_cases()) {
+    CAPTURE(test.name);
+    const std::vector<Numbers> inputs = inputs_for(test);
+    const Graph wide = graph_for(test, test.build, DType::f64, true);
+    const Graph narrow = graph_for(test, test.build, DType::f32, true);
+    // These gradients are checked against finite differences below.
+    std::vector<Numbers> expected = run(wide, inputs, cpu_device());
+    const Case::Build& definition = test.definition ? test.definition : test.build;
+    expected[0] = run_reference(graph_for(test, definition, DType::f64, false), inputs)[0];
+    for (const cpu::InstructionSet* set : cpu::supported_instruction_sets()) {
+      const auto device = make_cpu_device(*set);
+      for (const bool fused : {true, false}) {
+        INFO(device->name(), " fused: ", fused);
+        set_thread_count(fused ? 3 : 1);
+        check_close(run(wide, inputs, *device, {fused, fused, fused}), expected, 1e-11);
+        check_close(run(narrow, inputs, *device, {fused, fused, fused}), expected, 1e-4);
+      }
+    }
+    check_close(run(narrow, inputs, *tight), expected, 1e-4);
+  }
+}
+
+TEST_CASE("every gradient agrees with finite differences") {
+  constexpr double step = 1e-7;
+  for (const Case& test : kernel_cases()) {
+    CAPTURE(test.name);
+    const Graph graph = graph_for(test, test.build, DType::f64, true);
+    const std::vector<Numbers> inputs = inputs_for(test);
+    const std::vector<Numbers> outputs = run(graph, inputs, cpu_device());
+    for (int input = 0; input < count(inputs); ++input) {
+      CAPTURE(input);
+      const Numbers direction = random_numbers(count(inputs[input]), 99);
+      const auto score = [&](double distance) {
+        std::vector<Numbers> moved = inputs;
+        for (int i = 0; i < count(direction); ++i) moved[input][i] += distance * direction[i];
+        return run(graph, moved, cpu_device())[1][0];
+      };
+      const double slope =
+          std::inner_product(direction.begin(), direction.end(), outputs[2 + input].begin(), 0.0);
+      CHECK(error_between({slope}, {(score(step) - score(-step)) / (2 * step)}) < 1e-4);
+    }
+  }
+}
+
+TEST_CASE("functions are accurate over their whole range, with infinities and NaN") {
+  Numbers points{0, INFINITY, -INFINITY, NAN, 88.5, 709.5, 1};
+  for (int i = -2000; i < 500; ++i) {
+    points.push_back(static_cast<float>(std::pow(1.02, i) * (i % 2 == 0 ? 1 : -1)));
+  }
+  for (int index = 0; index < function_count; ++index) {
+    const auto fn = static_cast<Fn>(index);
+    if (arity_of(fn) > 1) continue;
+    for (const DType dtype : {DType::f32, DType::f64}) {
+      Graph graph;
+      graph.output(apply(fn, {graph.argument({dtype, {count(points)}})}));
+      const bool single = dtype == DType::f32;
+      const double tolerance = single ? (fn == Fn::normal_cdf ? 1e-5 : 4e-7) : 1e-15;
+      for (const cpu::InstructionSet* set : cpu::supported_instruction_sets()) {
+        const Numbers actual = run(graph, {points}, *make_cpu_device(*set))[0];
+        int wrong = 0;
+        for (int i = 0; i < count(points); ++i) {
+          double exact = evaluate(fn, points[i]);
+          if (single) exact = static_cast<float>(exact);
+          const double allowed = tolerance * std::fabs(exact) + (single ? 1e-38 : 1e-307);
+          const bool same = actual[i] == exact || (std::isnan(exact) && std::isnan(actual[i]));
+          wrong += same || (std::isfinite(exact) && std::fabs(actual[i] - exact) <= allowed) ? 0 : 1;
+        }
+        INFO(text(name_of(fn), " ", name_of(dtype), " ", set->name));
+        CHECK(wrong == 0);
+      }
+    }
+  }
+}
+
+TEST_CASE("a NaN reaches the result of maxima, pooling and products") {
+  Graph graph;
+  const Value x = graph.argument({DType::f32, {1, 2, 4, 1}});
+  graph.output(max_pool(relu(x), {{2, 2}, {2, 2}}));
+  graph.output(reduce(Fn::max, x, {2}));
+  graph.output(matmul(reshape(x, {2, 4}), constant(graph, 0, {DType::f32, {4, 1}})));
+  for (const cpu::InstructionSet* set : cpu::supported_instruction_sets()) {
+    check_close(run(graph, {{1, NAN, 3, 4, 5, 6, 7, 8}}, *make_cpu_device(*set)),
+                {{NAN, 8}, {NAN, 8}, {NAN, 0}}, 1e-9);
+  }
+}
+
+TEST_CASE("random draws are uniform, and the same for any instruction set and thread count") {
+  Graph graph;
+  const Value key = graph.argument({DType::i64, {}});
+  graph.output(uniform(key, 0, {DType::f32, {1000, 101}}));
+  graph.output(uniform(key, 1, {DType::f32, {1000, 101}}));
+  set_thread_count(1);
+  const std::vector<Numbers> draws = run(graph, {{42}}, cpu_device());
+  std::array<double, 100> cells{};
+  for (int i = 0; i < count(draws[0]); ++i) {
+    ++cells.at(static_cast<int>(draws[0][i] * 10) * 10 + static_cast<int>(draws[1][i] * 10));
+  }
+  double chi_square = 0;
+  for (const double cell : cells) chi_square += (cell - 1010) * (cell - 1010) / 1010;
+  // The 99.9th percentile on 99 degrees of freedom.
+  CHECK(chi_square < 148.2);
+  set_thread_count(3);
+  for (const cpu::InstructionSet* set : cpu::supported_instruction_sets()) {
+    CHECK((run(graph, {{42}}, *make_cpu_device(*set)) == draws));
+  }
+  CHECK((run(graph, {{43}}, cpu_device()) != draws));
+}
+
+}  // namespace
+}  // namespace kiln::test
