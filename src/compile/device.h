@@ -18,6 +18,8 @@ struct Limits {
   // Inputs plus outputs of one launch; at least 4.
   int bindings;
   std::vector<DType> dtypes;
+  // Threads that may use the device at once, each with its own buffers and sequences.
+  int streams = 1;
 };
 
 struct DeviceObject {

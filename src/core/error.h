@@ -7,7 +7,7 @@
 namespace kiln {
 
 // Each kind becomes the R condition class `kiln_error_<kind>`.
-enum class ErrorKind { argument, shape, type, value, memory, device, diverged, internal };
+enum class ErrorKind { argument, shape, type, value, memory, device, diverged, file, internal };
 
 class Error : public std::runtime_error {
  public:
@@ -15,7 +15,7 @@ class Error : public std::runtime_error {
   ErrorKind kind() const { return kind_; }
   const char* kind_name() const {
     static constexpr const char* names[] = {"argument", "shape",  "type",     "value",
-                                            "memory",   "device", "diverged", "internal"};
+                                            "memory",   "device", "diverged", "file", "internal"};
     return names[static_cast<int>(kind_)];
   }
 

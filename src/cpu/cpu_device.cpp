@@ -149,7 +149,8 @@ class CpuDevice : public Device {
                  usable_memory(),
                  cache_line,
                  max_fused_operands,
-                 {DType::f64, DType::f32, DType::i64, DType::i32}};
+                 {DType::f64, DType::f32, DType::i64, DType::i32},
+ max_threads};
 };
 
 }  // namespace

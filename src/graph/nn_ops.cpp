@@ -76,6 +76,32 @@ Value conv_kernel_grad(Value images, Value gradient, const Window& window) {
                                {images, gradient}, {images.dtype(), shape});
 }
 
+Value depthwise(Value images, Value kernel, const Window& window) {
+  const Shape out = window_output(images, window, images.extent(3)).shape;
+  // With each axis folded into rows of one stride, every tap is a view.
+  Shape folded{out[0], 0, window.strides[0], 0, window.strides[1], out[3]};
+  Shape after(4, 0);
+  for (int axis = 0; axis < 2; ++axis) {
+    folded[1 + 2 * axis] = ceil_div(images.extent(axis + 1), window.strides[axis]);
+    after[axis + 1] = folded[1 + 2 * axis] * window.strides[axis] - images.extent(axis + 1);
+  }
+  images = reshape(pad(images, Shape(4, 0), after), folded);
+  const auto tap = [&](Value x, int axis, Index position) {
+    const Index start = position * window.dilation[axis];
+    x = slice(x, 1 + 2 * axis, start / window.strides[axis], out[axis + 1]);
+    return slice(x, 2 + 2 * axis, start % window.strides[axis], 1);
+  };
+  Value total;
+  for (Index y = 0; y < window.size[0]; ++y) {
+    for (Index x = 0; x < window.size[1]; ++x) {
+      const Value pixels = reshape(tap(tap(images, 0, y), 1, x), out);
+      const Value weights = slice(slice(kernel, 0, y, 1), 1, x, 1);
+      total = total ? madd(pixels, weights, total) : pixels * weights;
+    }
+  }
+  return total;
+}
+
 Value max_pool(Value images, const Window& window) {
   Graph& graph = *images.graph;
   const Node& source = graph.producer(images.id);

@@ -28,6 +28,9 @@ Value conv(Value images, Value kernel, Value bias, Pair strides, Pair dilation =
 Value conv_input_grad(Value gradient, Value kernel, const Window& window, const Shape& images);
 Value conv_kernel_grad(Value images, Value gradient, const Window& window);
 
+// Each channel with its own kernel [height, width, channels].
+Value depthwise(Value images, Value kernel, const Window& window);
+
 // The node's second output is the winner's position in each window; the first wins a tie.
 Value max_pool(Value images, const Window& window);
 Value average_pool(Value images, const Window& window);

@@ -1,0 +1,16 @@
+#' kiln: fast neural networks with no outside runtime
+#'
+#' Start with [ggml_model_sequential()], then [ggml_compile()], [ggml_fit()] and [ggml_predict()].
+#'
+#' Errors have the class `kiln_error`, and one of `kiln_error_argument`, `_shape`, `_type`,
+#' `_value`, `_memory`, `_device`, `_diverged` and `_file`.
+#' @useDynLib kiln, .registration = TRUE
+#' @importFrom rlang %||%
+#' @importFrom stats predict
+#' @keywords internal
+"_PACKAGE"
+
+# State that belongs to the R process.
+the <- new.env(parent = emptyenv())
+
+.onUnload <- function(libpath) cpp_stop_threads()

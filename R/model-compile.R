@@ -1,0 +1,134 @@
+losses <- c(
+  "categorical_crossentropy", "sparse_categorical_crossentropy", "binary_crossentropy", "mse",
+  "mae", "huber", "poisson", "quantile",
+  mean_squared_error = "mse", mean_absolute_error = "mae",
+  crossentropy = "categorical_crossentropy", cross_entropy = "categorical_crossentropy"
+)
+
+metric_names <- c(
+  "accuracy", "mae", "mse", "rmse", "auc",
+  acc = "accuracy", mean_squared_error = "mse", mean_absolute_error = "mae"
+)
+
+is_classification <- function(loss) endsWith(loss, "crossentropy")
+
+#' Choose how a model learns
+#'
+#' Compiling keeps a model's weights and resets the optimiser's state. The machine code for a step
+#' is planned at the first fit, in a few milliseconds, and reused by every model of that structure.
+#'
+#' Cross-entropy is computed from the logits before a final softmax or sigmoid. A linear output is
+#' taken as logits. A loss is the mean over a row's cells, then over rows.
+#' @param model,object A model.
+#' @param optimizer `"adam"`, `"adamw"`, `"sgd"` or `"rmsprop"`. Adam's decay rates are 0.9 and
+#'   0.999, RMSprop's is 0.99, and both add 1e-8 to the denominator.
+#' @param loss `"categorical_crossentropy"`, `"sparse_categorical_crossentropy"`,
+#'   `"binary_crossentropy"`, `"mse"`, `"mae"`, `"huber"`, `"poisson"` or `"quantile"`. For several
+#'   outputs, one for all or one for each.
+#' @param metrics Any of `"accuracy"`, `"mae"`, `"mse"`, `"rmse"` and `"auc"` (two classes).
+#'   Accuracy is always reported, as `NA` for a regression on one column.
+#' @param backend `"auto"` or `"cpu"`.
+#' @param learning_rate The size of each step.
+#' @param weight_decay `"adamw"` shrinks each weight by `learning_rate * weight_decay`. The others
+#'   add `weight_decay * weight` to the gradient.
+#' @param momentum For `"sgd"` and `"rmsprop"`.
+#' @param max_grad_norm Gradients are scaled down to this norm, taken over all weights.
+#' @param accumulation_steps The number of batches whose gradients make one update.
+#' @param loss_weights The weight of each output's loss.
+#' @param huber_delta Where the Huber loss turns from quadratic to linear.
+#' @param quantile The quantile that the quantile loss estimates.
+#' @param ... Passed to `ggml_compile()`.
+#' @return The compiled model.
+#' @examples
+#' ggml_default_mlp(4, 3) |> ggml_compile("adamw", learning_rate = 0.01, weight_decay = 0.1)
+#' @export
+ggml_compile <- function(model, optimizer = "adam", loss = "categorical_crossentropy",
+                         metrics = c("accuracy"), backend = "auto", learning_rate = 0.001,
+                         weight_decay = 0, momentum = 0, max_grad_norm = Inf,
+                         accumulation_steps = 1L, loss_weights = NULL, huber_delta = 1,
+                         quantile = 0.5) {
+  if (length(check_model(model)$layers) == 0L) abort_kiln("argument", "`model` has no layers.")
+  optimizer <- check_choice(optimizer, c("adam", "adamw", "sgd", "rmsprop"))
+  if (check_number(momentum, "[0, 1)") > 0 && startsWith(optimizer, "adam")) {
+    abort_kiln("argument", "`momentum` is for \"sgd\" and \"rmsprop\".")
+  }
+  loss <- vapply(for_each_output(loss, model, "loss"), check_choice, "", losses, "loss")
+  loss_weights <- for_each_output(loss_weights %||% 1, model, "loss_weights")
+  if (!identical(is_classification(loss), unless_null(model$compilation, {
+    is_classification(model$compilation$loss)
+  }))) {
+    model$targets <- NULL
+  }
+  model$compilation <- list(
+    optimizer = optimizer, loss = loss,
+    metrics = unique(vapply(metrics, check_choice, "", metric_names, "metrics")),
+    backend = check_backend(backend), learning_rate = check_number(learning_rate),
+    loss_weights = vapply(loss_weights, check_number, 0, arg = "loss_weights"),
+    huber_delta = check_number(huber_delta, "(0, Inf)"), quantile = check_number(quantile, "(0, 1)"),
+    update = list(
+      name = optimizer, weight_decay = check_number(weight_decay), momentum = momentum,
+      max_grad_norm = check_number(max_grad_norm, "(0, Inf]"),
+      accumulation_steps = check_count(accumulation_steps)
+    )
+  )
+  model$compiled <- TRUE
+  if (!is.null(model$origin)) model$origin <- new_origin(model)
+  if (has_shapes(model)) cpp_describe(model)
+  without_optimizer_state(model)
+}
+
+# A list with one element for each output, from one for all, one for each, or a named set.
+for_each_output <- function(x, model, arg) {
+  outputs <- length(model$outputs)
+  if (length(x) == 1L && (outputs == 1L || is.null(names(x)))) {
+    return(rep(unname(as.list(x)), outputs))
+  }
+  in_order(as.list(x), output_names(model), arg)
+}
+
+# The elements of a list in the order of `known`. Names must all match or all be foreign.
+in_order <- function(x, known, arg) {
+  if (!is.list(x) || is.data.frame(x) || length(x) != length(known)) {
+    abort_must_be(arg, paste("a list with one element for each of", format_names(known)), x)
+  }
+  if (any(names(x) %in% known)) x <- matched_by_name(x, known, arg)[known]
+  unname(x)
+}
+
+check_compiled <- function(model) {
+  if (!isTRUE(check_model(model)$compiled)) {
+    abort_kiln("argument", "`model` is not compiled.", hint = "Call `ggml_compile()` first.")
+  }
+  model
+}
+
+#' @importFrom generics compile
+#' @export
+generics::compile
+
+#' @rdname ggml_compile
+#' @export
+compile.ggml_model <- function(object, optimizer = "adam", loss = "categorical_crossentropy",
+                               metrics = c("accuracy"), ...) {
+  ggml_compile(object, optimizer, loss, metrics, ...)
+}
+
+#' The device that a model runs on
+#'
+#' @param object A compiled model, or the engine's fit from parsnip or mlr3.
+#' @param verbose Whether to give details.
+#' @return `"cpu"`, or with `verbose` a list of `requested`, `used`, `device` and `fallback`.
+#' @examples
+#' ggml_model_backend(ggml_compile(ggml_default_mlp(4, 3)))
+#' @export
+ggml_model_backend <- function(object, verbose = FALSE) {
+  requested <- check_compiled(inner_model(object))$compilation$backend
+  if (!check_flag(verbose)) {
+    return("cpu")
+  }
+  list(requested = requested, used = "cpu", device = "cpu", fallback = FALSE)
+}
+
+inner_model <- function(object) {
+  check_model(if (inherits(object, "kiln_tabular_fit")) object$model else object, "object")
+}

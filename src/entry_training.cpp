@@ -1,0 +1,119 @@
+// Entry points for tables of data and training sessions.
+#include "cpu/cpu_device.h"
+#include "r/model.h"
+#include "train/session.h"
+
+using namespace kiln;
+
+namespace {
+
+Session& session_in(SEXP handle) {
+  return *static_cast<Session*>(r::handle_contents(handle, "fit").get());
+}
+
+void write_array(Session& session, int weight, int array, const r::FloatArray& from) {
+  if (weight >= count(session.weights()) || array >= session.array_count(weight) ||
+      from.shape != session.weights()[weight].shape) {
+    fail(ErrorKind::shape, "The weights do not match the layers of `model`.");
+  }
+  session.write(weight, array, from.data);
+}
+
+}  // namespace
+
+// NULL if a value is missing or infinite.
+[[cpp11::register]] SEXP cpp_table(SEXP source) {
+  return r::guarded([&]() -> SEXP {
+    const auto table = std::make_shared<Table>(r::source_from(source));
+    return table->finite() ? r::make_handle(table, "table", source).data() : R_NilValue;
+  });
+}
+
+[[cpp11::register]] void cpp_release(SEXP handles) {
+  for (SEXP handle : r::elements(handles)) {
+    if (TYPEOF(handle) == EXTPTRSXP) r::release_handle(handle);
+  }
+}
+
+[[cpp11::register]] SEXP cpp_session(SEXP model, SEXP goals, bool training) {
+  return r::guarded([&]() -> SEXP {
+    const Settings settings = r::settings_from(r::field(r::field(model, "compilation"), "update"));
+    TrainingPlan plan{r::network_from(model), {}, Optimizer(settings), settings.size("accumulation_steps")};
+    for (SEXP goal : r::elements(goals)) plan.goals.push_back(r::goal_from(goal));
+    Shape counts = r::shape(r::field(model, "progress"));
+    counts.resize(4);
+    const auto session = std::make_shared<Session>(
+        std::move(plan), cpu_device(), training,
+        Progress{static_cast<std::uint64_t>(counts[0]), counts[1], counts[2], counts[3]});
+    const std::vector<r::FloatArray> weights = r::weights_from(model);
+    if (weights.size() != session->weights().size()) {
+      fail(ErrorKind::shape, "The weights do not match the layers of `model`.");
+    }
+    for (int i = 0; i < count(weights); ++i) write_array(*session, i, 0, weights[i]);
+    const std::vector<SEXP> state = r::elements(r::field(model, "optimizer_state"));
+    for (int i = 0; training && i < count(state); ++i) {
+      int array = 0;
+      for (SEXP slot : r::elements(state[i])) write_array(*session, i, ++array, r::as_float_array(slot));
+    }
+    return r::make_handle(session, "fit");
+  });
+}
+
+// For each weight, a list of its value and, if asked for, its optimiser state.
+[[cpp11::register]] cpp11::list cpp_session_arrays(SEXP handle, bool with_state) {
+  return r::guarded([&]() -> cpp11::list {
+    Session& session = session_in(handle);
+    cpp11::writable::list weights(count(session.weights()));
+    for (int i = 0; i < count(session.weights()); ++i) {
+      const int size = with_state ? session.array_count(i) : 1;
+      cpp11::writable::list arrays(size);
+      for (int array = 0; array < size; ++array) {
+        const r::FloatArray floats = r::new_float_array(session.weights()[i].shape);
+        session.read(i, array, floats.data);
+        arrays[array] = floats.array;
+      }
+      weights[i] = arrays;
+    }
+    return weights;
+  });
+}
+
+[[cpp11::register]] std::vector<double> cpp_session_progress(SEXP handle) {
+  return r::guarded([&] {
+    const Progress& progress = session_in(handle).progress();
+    const Shape counts{static_cast<Index>(progress.seed), progress.passes, progress.batches, progress.updates};
+    return std::vector<double>(counts.begin(), counts.end());
+  });
+}
+
+// `rows` is the first and the last row, from 1. Without a learning rate, the pass only evaluates.
+[[cpp11::register]] void cpp_session_begin(SEXP handle, SEXP tables, SEXP indexed, SEXP rows, double batch_size,
+                                           SEXP learning_rate, bool shuffle) {
+  r::guarded([&] {
+    Dataset data;
+    for (SEXP table : r::elements(tables)) {
+      data.push_back(std::static_pointer_cast<const Table>(r::handle_contents(table, "table")));
+    }
+    const Shape range = r::shape(rows);
+    const bool train = learning_rate != R_NilValue;
+    session_in(handle).begin(std::move(data), {{range.at(0) - 1, range.at(1)}, static_cast<Index>(batch_size),
+                                               train, shuffle, train ? r::number(learning_rate) : 0, r::shape(indexed)});
+  });
+}
+
+// Returns the rows left and the running loss, soon enough to answer an interrupt.
+[[cpp11::register]] std::vector<double> cpp_session_advance(SEXP handle) {
+  return r::guarded([&] {
+    cpp11::check_user_interrupt();
+    Session& session = session_in(handle);
+    const auto left = static_cast<double>(session.advance(0.1));
+    return std::vector<double>{left, session.running_loss()};
+  });
+}
+
+[[cpp11::register]] std::vector<double> cpp_session_scores(SEXP handle) {
+  return r::guarded([&] {
+    session_in(handle).flush();
+    return session_in(handle).take_scores();
+  });
+}

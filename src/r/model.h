@@ -1,0 +1,18 @@
+// From the R lists that describe models and data to the engine's structures.
+#pragma once
+
+#include "r/float_array.h"
+#include "train/data.h"
+#include "train/step.h"
+
+namespace kiln::r {
+
+Settings settings_from(SEXP list);
+Network network_from(SEXP model);
+Goal goal_from(SEXP goal);
+// Every layer's weights, in order.
+std::vector<FloatArray> weights_from(SEXP model);
+// A view of the R vectors in `source`, which must outlive it.
+Source source_from(SEXP source);
+
+}  // namespace kiln::r

@@ -1,0 +1,145 @@
+#include "train/predictor.h"
+
+#include <chrono>
+#include <cmath>
+
+#include "core/error.h"
+
+namespace kiln {
+namespace {
+
+constexpr Index float_bytes = sizeof(float);
+
+Graph prediction_graph(const Network& network, Index rows) {
+  Graph graph;
+  const Forward pass = forward(network, input_arguments(graph, network, rows));
+  for (const int output : network.outputs) graph.output(swap_last_axes(flatten(pass.nodes[output].value)));
+  return graph;
+}
+
+}  // namespace
+
+// What one thread needs to run chunks.
+struct Predictor::Lane {
+  HostMemory staging;
+  std::vector<std::unique_ptr<Buffer>> buffers;
+  std::unique_ptr<Execution> execution;
+};
+
+Predictor::Predictor(const Network& network, const std::vector<WeightView>& weights,
+                     const std::vector<Source>& inputs, Index batch_size, Device& device)
+    : network_(network),
+      inputs_(inputs),
+      device_(device),
+      key_("predict" + network.key()),
+      rows_(inputs.at(0).rows),
+      chunk_(std::clamp<Index>(rows_, 1, batch_size)),
+      program_(program_for(chunk_)) {
+  const Graph& graph = program_->graph;
+  const auto shape_of = [&](int i) -> const Shape& { return graph.type(graph.arguments()[i].initial).shape; };
+  const int first_output = count(inputs) + count(weights);
+  bool fits = inputs.size() == network.inputs.size() &&
+              first_output + count(network.outputs) == count(graph.arguments());
+  Index input_bytes = 0;
+  for (int i = 0; fits && i < count(inputs); ++i) {
+    fits = inputs[i].rows == rows_ && inputs[i].width == element_count(network.inputs[i]);
+    input_bytes += chunk_ * inputs[i].width * float_bytes;
+  }
+  Index weight_bytes = 0;
+  for (int i = 0; fits && i < count(weights); ++i) {
+    fits = weights[i].shape == shape_of(count(inputs) + i);
+    const Index bytes = element_count(weights[i].shape) * float_bytes;
+    weights_.push_back(device.borrow(weights[i].data, bytes));
+    weight_bytes += bytes;
+  }
+  if (!fits) fail(ErrorKind::shape, "The weights or the data do not match the layers of `model`.");
+  for (int i = first_output; i < count(graph.arguments()); ++i) widths_.push_back(shape_of(i)[0]);
+  // Rows are independent, so batches are joined while that helps to reuse the weights.
+  const Index room = std::clamp<Index>(weight_bytes * 4, Index{1} << 20, Index{16} << 20);
+  const Index joined = std::min(room / (program_->scratch_bytes() + input_bytes),
+                                std::min<Index>(512, rows_ / thread_count()) / chunk_);
+  if (joined > 1) program_ = program_for(chunk_ *= joined);
+}
+
+std::shared_ptr<const Program> Predictor::program_for(Index rows) const {
+  std::string key = key_;
+  append_key(key, rows);
+  return cached_program(device_, key, [&] {
+    return compile(prediction_graph(network_, rows), device_, {.flush_denormals = true});
+  });
+}
+
+Predictor::Lane Predictor::make_lane(const std::shared_ptr<const Program>& program, Index rows) const {
+  Lane lane;
+  std::vector<Address> arguments;
+  Index widest = 0;
+  const auto add_buffer = [&](Index width) {
+    widest = std::max(widest, width);
+    lane.buffers.push_back(device_.allocate(rows * width * float_bytes));
+    arguments.push_back({lane.buffers.back().get()});
+  };
+  for (const Source& input : inputs_) add_buffer(input.width);
+  for (const auto& weight : weights_) arguments.push_back({weight.get()});
+  for (const Index width : widths_) add_buffer(width);
+  lane.staging = HostMemory(rows * widest * float_bytes);
+  lane.execution = std::make_unique<Execution>(program, std::move(arguments));
+  return lane;
+}
+
+void Predictor::run_chunk(Lane& lane, Range rows, const std::vector<double*>& outputs,
+                          double missing) const {
+  auto* const staged = reinterpret_cast<float*>(lane.staging.data());
+  const Index size = rows.size();
+  std::vector<Index> incomplete;
+  for (int i = 0; i < count(inputs_); ++i) {
+    const Index width = inputs_[i].width;
+    const bool finite = inputs_[i].read(rows, staged);
+    for (Index row = 0; !finite && row < size; ++row) {
+      const float* first = staged + row * width;
+      if (!std::all_of(first, first + width, [](float x) { return std::isfinite(x); })) {
+        incomplete.push_back(row);
+      }
+    }
+    device_.write({lane.buffers[i].get()}, staged, size * width * float_bytes);
+  }
+  lane.execution->run();
+  for (int i = 0; i < count(outputs); ++i) {
+    device_.read({lane.buffers[inputs_.size() + i].get()}, staged, size * widths_[i] * float_bytes);
+    for (Index column = 0; column < widths_[i]; ++column) {
+      double* const to = outputs[i] + column * rows_ + rows.begin;
+      std::copy_n(staged + column * size, size, to);
+      for (const Index row : incomplete) to[row] = missing;
+    }
+  }
+}
+
+void Predictor::run(const std::vector<double*>& outputs, double missing,
+                    const std::function<void()>& poll) {
+  using Clock = std::chrono::steady_clock;
+  const Index chunks = rows_ / chunk_;
+  // With enough chunks, each thread takes its own and none waits for another.
+  const int streams = std::min(device_.limits().streams, thread_count());
+  const int tasks = chunks >= Index{4} * streams ? streams : 1;
+  std::vector<Lane> lanes;
+  std::vector<Range> left;
+  for (int task = 0; task < tasks && chunks > 0; ++task) {
+    lanes.push_back(make_lane(program_, chunk_));
+    left.push_back(share(chunks, task, tasks));
+  }
+  while (std::ranges::any_of(left, [](Range part) { return part.size() > 0; })) {
+    const auto deadline = Clock::now() + std::chrono::milliseconds(100);
+    parallel(tasks, [&](int task) {
+      for (Range& part = left[task]; part.size() > 0 && Clock::now() < deadline; ++part.begin) {
+        run_chunk(lanes[task], {part.begin * chunk_, (part.begin + 1) * chunk_}, outputs, missing);
+      }
+    });
+    if (chunks > 1) poll();
+  }
+  if (const Index rest = rows_ % chunk_; rest > 0) {
+    lanes.clear();
+    Lane lane = make_lane(program_for(rest), rest);
+    run_chunk(lane, {rows_ - rest, rows_}, outputs, missing);
+  }
+}
+
+}  // namespace kiln

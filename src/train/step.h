@@ -1,0 +1,41 @@
+// The graphs that a training session replays.
+#pragma once
+
+#include "train/losses.h"
+#include "train/optimizer.h"
+
+namespace kiln {
+
+struct TrainingPlan {
+  Network network;
+  std::vector<Goal> goals;
+  Optimizer optimizer;
+  // Batches whose gradients make one update.
+  Index accumulation = 1;
+
+  std::string key() const;
+  // Running sums: the whole loss, the rows' weights, then each output's loss and metrics.
+  int total_count() const;
+};
+
+enum class StepKind : std::uint8_t { evaluate, train, accumulate };
+
+struct StepForm {
+  StepKind kind;
+  Index rows;
+  bool weighted;
+  // For each output: 1 if its targets are class numbers.
+  Shape indexed;
+  auto operator<=>(const StepForm&) const = default;
+};
+
+// Arguments, in order: inputs; targets; row weights if there are any; the random key; the optimiser's
+// controls; totals; weights; rankings; then the trained weights' optimiser state (to train) or
+// summed gradients (to accumulate).
+Graph step_graph(const TrainingPlan& plan, const StepForm& form, DType dtype = DType::f32);
+
+// Applies summed gradients and clears them. Arguments: controls, then for the trained weights their
+// values, their state and their sums.
+Graph update_graph(const Optimizer& optimizer, const std::vector<Weight>& weights);
+
+}  // namespace kiln
