@@ -73,6 +73,8 @@ class Device : public DeviceObject {
   virtual const Limits& limits() const = 0;
   // Whether the op's kernel can apply a fused body to its result.
   virtual bool takes_epilogue(Op op) const = 0;
+  // Whether it has the ops that join_pooling() makes.
+  virtual bool joins_pooling() const { return false; }
 
   virtual std::unique_ptr<Buffer> allocate(Index bytes) = 0;
   // A read-only buffer with the contents of `host`, which must outlive it unchanged.

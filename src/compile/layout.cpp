@@ -66,7 +66,7 @@ Value as_view(Graph& out, const Node& node, Value input, const Shape& shape) {
 
 bool takes_any_strides(Op op, int input) {
   return op == Op::elementwise || op == Op::reduce || op == Op::pad || op == Op::concat ||
-         (op == Op::matmul && input < 2);
+         (op == Op::matmul && input < 2) || (op == Op::recurrence && input == 0);
 }
 
 Value concat_within(Values parts, int axis, int most) {
@@ -125,7 +125,7 @@ Graph choose_layouts(const Graph& graph, const Limits& limits) {
   });
   separate_writes(result);
   // Views of views leave dead nodes, which would look like readers to the fuser.
-  return rewrite(result, [](Graph&, const Node&, Values&) { return Values{}; });
+  return without_dead_nodes(result);
 }
 
 }  // namespace kiln

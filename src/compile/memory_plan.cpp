@@ -42,7 +42,10 @@ class Arena {
   using Start = std::pair<int, Index>;
   using Gaps = std::map<Start, Index>;
 
-  Index padded(Index bytes) const { return round_up(std::max<Index>(bytes, 1), limits_.alignment); }
+  // Large tensors of one size would otherwise start in the same cache sets.
+  Index padded(Index bytes) const {
+    return round_up(bytes < 32768 ? std::max<Index>(bytes, 1) : bytes + 576, limits_.alignment);
+  }
 
   void absorb_next(Gaps::iterator gap) {
     const auto next = gaps_.find({gap->first.first, gap->first.second + gap->second});

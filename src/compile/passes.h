@@ -10,12 +10,22 @@ namespace kiln {
 // and returns its outputs, or nothing to keep the node as it is.
 using Visitor = std::function<Values(Graph& out, const Node& node, Values& inputs)>;
 Graph rewrite(const Graph& graph, const Visitor& visit);
+inline Graph without_dead_nodes(const Graph& graph) {
+  return rewrite(graph, [](Graph&, const Node&, Values&) { return Values{}; });
+}
+// For each value, how many nodes and writes use it.
+std::vector<int> use_counts(const Graph& graph);
 
 // Replaces composite ops by their definitions.
 Graph expand(const Graph& graph);
 
 // Folds constants, drops identities and shares repeated work.
 Graph simplify(const Graph& graph);
+
+// Keeps a convolution's output, and its gradient, out of memory where only max pooling needs them.
+// pooled_conv has the inputs of conv and the outputs of max_pool. pooled_kernel_grad takes the
+// images and the inputs of max_pool_grad. The `ints` of both are the two windows.
+Graph join_pooling(const Graph& graph);
 
 // Turns reshapes, transpositions, broadcasts and slices into views of a storage, and copies a view
 // where a kernel needs dense data.

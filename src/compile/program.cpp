@@ -19,6 +19,7 @@ Graph run_passes(const Graph& source, const Device& device, const CompileOptions
   };
   Graph graph = verified(expand(source));
   if (options.simplify) graph = verified(simplify(graph));
+  if (options.fuse && device.joins_pooling()) graph = verified(join_pooling(graph));
   graph = verified(choose_layouts(graph, device.limits()));
   return verified(fuse(graph, device, options.fuse));
 }

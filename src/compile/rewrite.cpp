@@ -42,6 +42,15 @@ Graph rewrite(const Graph& graph, const Visitor& visit) {
   return out;
 }
 
+std::vector<int> use_counts(const Graph& graph) {
+  std::vector<int> uses(graph.value_count(), 0);
+  for (const Node& node : graph.nodes()) {
+    for (const int input : node.inputs) ++uses[input];
+  }
+  for (const Graph::Argument& argument : graph.arguments()) ++uses[argument.latest];
+  return uses;
+}
+
 Graph expand(const Graph& graph) {
   return rewrite(graph,
                  [](Graph&, const Node& node, Values& inputs) { return definition(node, inputs); });

@@ -61,9 +61,30 @@ std::vector<Index> signature(const Node& node, const Values& inputs,
   return key;
 }
 
-}  // namespace
+// Unpooling only moves a gradient between pixels, so a sum over them can come before it.
+bool sums_unpooled_pixels(const Node& node, const Values& inputs, const Shape& kept) {
+  return node.op == Op::reduce && node.fn == Fn::add &&
+         inputs[0].graph->producer(inputs[0].id).op == Op::max_pool_grad &&
+         kept == Shape{1, 1, 1, inputs[0].extent(3)};
+}
 
-Graph simplify(const Graph& graph) {
+// Centring a tensor again costs less than storing it for each later use.
+bool better_repeated(const Node& node, const Values& inputs) {
+  return node.op == Op::elementwise && node.fn == Fn::sub &&
+         inputs[1].graph->producer(inputs[1].id).op == Op::broadcast;
+}
+
+// A reshape hides its source from the fuser, so two become one or none, and a product that has no
+// other use takes the new shape itself.
+Value absorbed_reshape(Value x, const TensorType& type, bool only_use) {
+  Graph& graph = *x.graph;
+  const Node source = graph.producer(x.id);
+  if (source.op == Op::reshape) return reshape({&graph, source.inputs[0]}, type.shape);
+  if (source.op != Op::matmul || !only_use || type.shape.empty() || type.shape.back() != x.extent(-1)) return {};
+  return graph.add_one(source, graph.handles(source.inputs), type);
+}
+
+Graph share_and_fold(const Graph& graph) {
   std::map<std::vector<Index>, Values> seen;
   return rewrite(graph, [&](Graph& out, const Node& original, Values& inputs) -> Values {
     if (is_host_step(original.op)) return {};
@@ -74,9 +95,26 @@ Graph simplify(const Graph& graph) {
       inputs.clear();
     }
     if (const Value operand = unchanged_operand(node, inputs)) return {operand};
+    if (sums_unpooled_pixels(node, inputs, types[0].shape)) {
+      return {sum({&out, out.producer(inputs[0].id).inputs[0]}, {0, 1, 2})};
+    }
+    if (better_repeated(node, inputs)) return {};
     Values& outputs = seen[signature(node, inputs, types)];
     if (outputs.empty()) outputs = out.add(node, inputs, types);
     return outputs;
+  });
+}
+
+}  // namespace
+
+Graph simplify(const Graph& source) {
+  const Graph graph = without_dead_nodes(share_and_fold(source));
+  const std::vector<int> uses = use_counts(graph);
+  return rewrite(graph, [&](Graph&, const Node& node, Values& inputs) -> Values {
+    if (node.op != Op::reshape) return {};
+    const bool only_use = uses[node.inputs[0]] == 1 && graph.producer(node.inputs[0]).op == Op::matmul;
+    const Value absorbed = absorbed_reshape(inputs[0], graph.type(node.outputs[0]), only_use);
+    return absorbed ? Values{absorbed} : Values{};
   });
 }
 

@@ -60,8 +60,9 @@ class CpuDevice : public Device {
   bool takes_epilogue(Op op) const override {
     return op == Op::matmul || op == Op::conv || op == Op::conv_input_grad ||
            op == Op::conv_kernel_grad || op == Op::scatter_add || op == Op::max_pool ||
-           op == Op::uniform;
+           op == Op::uniform || op == Op::pooled_conv || op == Op::pooled_kernel_grad;
   }
+  bool joins_pooling() const override { return true; }
 
   std::unique_ptr<Buffer> allocate(Index bytes) override {
     auto buffer = std::make_unique<CpuBuffer>();

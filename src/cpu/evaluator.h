@@ -28,9 +28,18 @@ class Evaluator {
  private:
   struct Step {
     typename Routines<T>::Apply apply;
-    std::array<int, 3> operands;
-    int result;
+    Wiring wiring;
   };
+  // How rows and columns are cut up. In a `flat` block, each register's rows follow one another
+  // with no gap, so functions run over it as one row.
+  struct Blocking {
+    Index height;
+    Index width;
+    bool flat;
+  };
+  Blocking blocking_for(const Matrices<T>& operands, Index rows, Index columns) const;
+  void stage(const Matrix<T>& block, const Blocking& blocking, Range rows, Range columns, T* slot,
+             Strip<T>& into) const;
   void run_blocks(const Matrices<T>& operands, Index rows, Index columns) const;
 
   const Routines<T>* routines_;

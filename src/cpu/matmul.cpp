@@ -33,7 +33,7 @@ Run prepare_matmul(const KernelSpec& spec, const Routines<T>& routines) {
         const Factors<T> factors{
             static_cast<T*>(pointers[0]) + left[batch],
             {static_cast<T*>(pointers[1]) + right[batch], b.strides[row_axis], b.strides.back()},
-            biased ? static_cast<T*>(pointers[2]) : nullptr};
+            {biased ? static_cast<T*>(pointers[2]) : nullptr, 0, 1}};
         multiply<T>(routines, shape, factors,
                     EpilogueSink(epilogue, pointers, batch * shape.m, shape.n), tasks);
       }

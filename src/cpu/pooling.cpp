@@ -3,30 +3,48 @@
 #include "cpu/window_geometry.h"
 
 namespace kiln::cpu {
-namespace {
 
-PoolRow pool_row(const WindowGeometry& g, const std::vector<Index>& offsets) {
-  return {offsets.data(), g.taps(), g.origins().strides[2], g.out_width, g.channels};
+template <class T>
+void Pooling<T>::forward(const T* images, Range positions, T* pooled, T* winners) const {
+  for (Index at = positions.begin; at < positions.end; at += g_.out_width) {
+    const Index offset = (at - positions.begin) * g_.channels;
+    routines_.pool(row(), images + RowCursor(g_.origins(), at).next(), pooled + offset,
+                   winners == nullptr ? nullptr : winners + offset);
+  }
 }
 
 template <class T>
+void Pooling<T>::backward(const T* gradient, const T* winners, Index images, T* to) const {
+  const bool overlap = (g_.out_height > 1 && g_.window.span(0) > g_.window.strides[0]) ||
+                       (g_.out_width > 1 && g_.window.span(1) > g_.window.strides[1]);
+  const bool covered = !overlap && g_.positions() * g_.taps() * g_.channels == g_.image_size;
+  for (Index image = 0; image < images; ++image, to += g_.image_size) {
+    if (!covered) std::memset(to, 0, g_.image_size * sizeof(T));
+    for (Index y = 0; y < g_.out_height; ++y) {
+      const Index at = (image * g_.out_height + y) * g_.out_width * g_.channels;
+      routines_.unpool(row(), gradient + at, winners == nullptr ? nullptr : winners + at,
+                       to + y * g_.origins().strides[1], overlap);
+    }
+  }
+}
+
+template class Pooling<float>;
+template class Pooling<double>;
+
+namespace {
+
+template <class T>
 Run pool_kernel(const KernelSpec& spec, const Routines<T>& routines, bool maximum) {
-  const WindowGeometry g(spec.node, spec.inputs[0].layout.shape, spec.outputs[0].layout.shape);
+  const WindowGeometry g(Window::unpack(spec.node.ints), spec.inputs[0].layout.shape);
   const int last = count(spec.inputs) + count(spec.outputs) - 1;
   const Index chunk = ceil_div(2048, g.out_width * g.channels) * g.out_width;
-  return [=, &routines, epilogue = Epilogue(spec, routines),
-          offsets = g.runs(g.channels)](Pointers pointers) {
+  return [=, pooling = Pooling(routines, g), epilogue = Epilogue(spec, routines)](Pointers pointers) {
     const Index positions = g.images * g.positions();
     const int tasks = tasks_for(positions * g.channels * g.taps(), element_grain);
-    const PoolRow row = pool_row(g, offsets);
     parallel(tasks, [&](int task) {
-      const Range part = share(positions, task, tasks, g.out_width);
-      epilogue.produce(pointers, part, chunk, [&](Range some, T* to) {
-        for (Index at = some.begin; at < some.end; at += g.out_width) {
-          routines.pool(row, static_cast<T*>(pointers[0]) + RowCursor(g.origins(), at).next(),
-                        to + (at - some.begin) * g.channels,
-                        maximum ? static_cast<T*>(pointers[last]) + at * g.channels : nullptr);
-        }
+      epilogue.produce(pointers, share(positions, task, tasks, g.out_width), chunk, [&](Range some, T* to) {
+        pooling.forward(static_cast<T*>(pointers[0]), some, to,
+                        maximum ? static_cast<T*>(pointers[last]) + some.begin * g.channels : nullptr);
       });
     });
   };
@@ -34,25 +52,15 @@ Run pool_kernel(const KernelSpec& spec, const Routines<T>& routines, bool maximu
 
 template <class T>
 Run unpool_kernel(const KernelSpec& spec, const Routines<T>& routines, bool maximum) {
-  const WindowGeometry g(spec.node, spec.outputs[0].layout.shape, spec.inputs[0].layout.shape);
-  const bool overlap = (g.out_height > 1 && g.window.span(0) > g.window.strides[0]) ||
-                       (g.out_width > 1 && g.window.span(1) > g.window.strides[1]);
-  const bool covered = !overlap && g.positions() * g.taps() * g.channels == g.image_size;
-  return [=, &routines, offsets = g.runs(g.channels)](Pointers pointers) {
+  const WindowGeometry g(Window::unpack(spec.node.ints), spec.outputs[0].layout.shape);
+  return [=, pooling = Pooling(routines, g)](Pointers pointers) {
     const int tasks = tasks_for(g.images * g.image_size, element_grain);
-    const PoolRow row = pool_row(g, offsets);
     parallel(tasks, [&](int task) {
       const Range part = share(g.images, task, tasks);
-      for (Index image = part.begin; image < part.end; ++image) {
-        T* const to = static_cast<T*>(pointers[maximum ? 2 : 1]) + image * g.image_size;
-        if (!covered) std::memset(to, 0, g.image_size * sizeof(T));
-        for (Index y = 0; y < g.out_height; ++y) {
-          const Index at = (image * g.out_height + y) * g.out_width * g.channels;
-          routines.unpool(row, static_cast<T*>(pointers[0]) + at,
-                          maximum ? static_cast<T*>(pointers[1]) + at : nullptr,
-                          to + y * g.origins().strides[1], overlap);
-        }
-      }
+      const Index first = part.begin * g.positions() * g.channels;
+      pooling.backward(static_cast<T*>(pointers[0]) + first,
+                       maximum ? static_cast<T*>(pointers[1]) + first : nullptr, part.size(),
+                       static_cast<T*>(pointers[maximum ? 2 : 1]) + part.begin * g.image_size);
     });
   };
 }

@@ -88,7 +88,7 @@ class Multiplier {
   Panels<T> panels_for(const Block& block) const {
     const Matrix<T> b = factors_.b.from(block.inner.begin, block.columns.begin);
     const Index depth = block.inner.size();
-    const bool compact = b.row_stride <= routines_.lanes * routines_.tile_vectors ||
+    const bool compact = factors_.b_is_cached || b.row_stride <= routines_.lanes * routines_.tile_vectors ||
                          depth * b.row_stride * static_cast<Index>(sizeof(T)) <= first_cache_bytes;
     const Index columns = block.columns.size();
     return {routines_,
@@ -150,7 +150,7 @@ class Multiplier {
     Tile<T> tile{};
     tile.a = starts;
     tile.c_stride = c.row_stride;
-    tile.addend_stride = block.first ? 0 : c.row_stride;
+    tile.addend_stride = block.first ? factors_.addend.row_stride : c.row_stride;
     const T* a = aim(tile, block.inner);
     RowCursor cursor(shape_.rows, strips ? 0 : rows.begin);
     if (strips) {
@@ -159,7 +159,8 @@ class Multiplier {
       a = strip;
       tile.a_step = strip_rows;
     }
-    const T* const bias = factors_.bias == nullptr ? nullptr : factors_.bias + block.columns.begin;
+    const Matrix<T>& addend = factors_.addend;
+    tile.ahead = reinterpret_cast<const char*>(starts);
     const bool warns = block.last && sink_.direct == nullptr &&
                        shape_.m * shape_.n * static_cast<Index>(sizeof(T)) > 4 * first_cache_bytes;
     const Parts tiles(rows, panels.tile_rows());
@@ -167,7 +168,8 @@ class Multiplier {
       const Range some = tiles[index];
       for (Index r = 0; r < some.size(); ++r) starts[r] = a + cursor.next();
       tile.c = c.at(some.begin - rows.begin, 0);
-      tile.addend = block.first ? bias : tile.c;
+      tile.addend = tile.c;
+      if (block.first) tile.addend = addend.data == nullptr ? nullptr : addend.at(some.begin, block.columns.begin);
       for (Index panel = 0; panel < panels.size(); ++panel) {
         if (warns) {
           const Range columns = panels.columns(panel);
@@ -214,28 +216,6 @@ Grid choose_grid(const ProductShape& shape, Index lanes, int tasks) {
     }
   }
   return best;
-}
-
-// Adds the tasks' partial products in order, and hands the sums on.
-template <class T>
-void merge(const Routines<T>& routines, const ProductShape& shape, T* partials, int parts,
-           const Sink<T>& sink, int tasks) {
-  const Index size = shape.m * shape.n;
-  tasks = std::min(tasks, tasks_for(size * parts, element_grain / 2));
-  parallel(tasks, [&](int task) {
-    const Parts chunks(share(shape.m, task, tasks), std::max<Index>(1, 2048 / shape.n));
-    for (Index chunk = 0; chunk < chunks.size(); ++chunk) {
-      const Range rows = chunks[chunk];
-      T* const sums = partials + rows.begin * shape.n;
-      routines.fold_add({sums + size, size, 1}, {sums, 0, 1}, parts - 1, rows.size() * shape.n);
-      if (sink.direct == nullptr) {
-        sink.take(sums, shape.n, rows, {0, shape.n});
-      } else {
-        routines.copy(sums, shape.n, sink.direct + rows.begin * sink.stride, sink.stride,
-                      rows.size(), shape.n);
-      }
-    }
-  });
 }
 
 }  // namespace
@@ -293,37 +273,61 @@ void Panels<T>::multiply(Index panel, Index rows, const Tile<T>& tile) const {
        packed ? storage_ + range.begin * depth_ : b_.data + range.begin,
        packed ? vectors * routines_.lanes : b_.row_stride,
        tile.addend == nullptr ? nullptr : tile.addend + range.begin, tile.addend_stride,
-       tile.c + range.begin, tile.c_stride, range.size() - (vectors - 1) * routines_.lanes});
+       tile.c + range.begin, tile.c_stride, range.size() - (vectors - 1) * routines_.lanes,
+ tile.ahead, tile.ahead_step});
 }
 
 template <class T>
 void Panels<T>::multiply_rows(const Matrix<T>& a, Index rows, const Matrix<T>& addend,
-                              const Matrix<T>& c) const {
-  const T* starts[max_tile_rows];
-  Tile<T> tile{starts, &zero_offset,      1,       depth_,       a.column_stride, nullptr,
-               0,      nullptr,           addend.row_stride, nullptr, c.row_stride, 0};
+                              const Matrix<T>& c, std::span<const T> ahead) const {
   const Parts tiles({0, rows}, tile_rows());
+  const T* starts[max_tile_rows];
+  Tile<T> tile{};
+  tile.a = starts;
+  tile.segments = &zero_offset;
+  tile.segment_count = 1;
+  tile.depth = depth_;
+  tile.a_step = a.column_stride;
+  tile.addend_stride = addend.row_stride;
+  tile.c_stride = c.row_stride;
+  tile.ahead = reinterpret_cast<const char*>(ahead.empty() ? a.data : ahead.data());
+  tile.ahead_step = std::min(cache_line, ceil_div(static_cast<Index>(ahead.size_bytes()), size() * tiles.size() * depth_));
   for (Index panel = 0; panel < size(); ++panel) {
-    const Range range = columns(panel);
     for (Index index = 0; index < tiles.size(); ++index) {
       const Range some = tiles[index];
       for (Index r = 0; r < some.size(); ++r) starts[r] = a.at(some.begin + r, 0);
       tile.c = c.at(some.begin, 0);
       tile.addend = addend.data == nullptr ? nullptr : addend.at(some.begin, 0);
-      for (Index r = some.begin; r < some.end; ++r) {
-        for (Index at = range.begin; at < range.end; at += cache_line / sizeof(T)) {
-          if (addend.data != nullptr) __builtin_prefetch(addend.at(r, at));
-          __builtin_prefetch(c.at(r, at));
-        }
-      }
       multiply(panel, some.size(), tile);
+      tile.ahead += tile.ahead_step * depth_;
     }
   }
 }
 
+template <class T>
+void merge(const Routines<T>& routines, const ProductShape& shape, T* partials, int parts,
+           const Sink<T>& sink, int tasks) {
+  const Index size = shape.m * shape.n;
+  tasks = std::min(tasks, tasks_for(size * parts, element_grain / 2));
+  parallel(tasks, [&](int task) {
+    const Parts chunks(share(shape.m, task, tasks), std::max<Index>(1, 2048 / shape.n));
+    for (Index chunk = 0; chunk < chunks.size(); ++chunk) {
+      const Range rows = chunks[chunk];
+      T* const sums = partials + rows.begin * shape.n;
+      if (parts > 1) routines.fold_add({sums + size, size, 1}, {sums, 0, 1}, parts - 1, rows.size() * shape.n);
+      if (sink.direct == nullptr) {
+        sink.take(sums, shape.n, rows, {0, shape.n});
+      } else {
+        routines.copy(sums, shape.n, sink.direct + rows.begin * sink.stride, sink.stride,
+                      rows.size(), shape.n);
+      }
+    }
+  });
+}
+
 int product_tasks(Index m, Index n, Index k, Index epilogue_cost) {
   // With few rows, reading the right operand outweighs the arithmetic.
-  return tasks_for((m + 8) * round_up(n, 16) * k + m * n * epilogue_cost * 4, Index{1} << 19);
+  return tasks_for((m + 8) * round_up(n, 16) * k + m * n * epilogue_cost * 4, Index{1} << 18);
 }
 
 template <class T>
@@ -339,7 +343,7 @@ void multiply(const Routines<T>& routines, const ProductShape& shape, const Fact
   parallel(layer * grid.inner, [&](int task) {
     const int part = task / layer;
     const Sink<T> partial(partials + part * size, shape.n);
-    const Factors<T> own{factors.a, factors.b, part == 0 ? factors.bias : nullptr};
+    const Factors<T> own{factors.a, factors.b, part == 0 ? factors.addend : Matrix<T>{}, factors.b_is_cached};
     Multiplier(routines, shape, own, partials == nullptr ? sink : partial)
         .run(share(shape.m, task % layer / grid.columns, grid.rows),
              share(shape.n, task % grid.columns, grid.columns, routines.lanes),
@@ -348,6 +352,8 @@ void multiply(const Routines<T>& routines, const ProductShape& shape, const Fact
   if (partials != nullptr) merge(routines, shape, partials, grid.inner, sink, tasks);
 }
 
+template void merge(const Routines<float>&, const ProductShape&, float*, int, const Sink<float>&, int);
+template void merge(const Routines<double>&, const ProductShape&, double*, int, const Sink<double>&, int);
 template class Panels<float>;
 template class Panels<double>;
 template void multiply(const Routines<float>&, const ProductShape&, const Factors<float>&,

@@ -57,8 +57,10 @@ template <class T>
 struct Factors {
   const T* a;
   Matrix<T> b;
-  // Added to each row; may be null.
-  const T* bias;
+  // Null, a bias with a row stride of 0, or the place where the product goes.
+  Matrix<T> addend;
+  // Whether b lies in cache with rows that share no sets, so that packing would gain nothing.
+  bool b_is_cached = false;
 };
 
 // Receives a product: written to `direct`, or if that is null handed over in finished blocks.
@@ -115,9 +117,9 @@ class Panels {
   Range columns(Index panel) const;
   // Fills in the right operand of `tile`, offsets its addend and result to the panel, and runs it.
   void multiply(Index panel, Index rows, const Tile<T>& tile) const;
-  // c = a b + addend, for a plain `a`; the addend may be null.
+  // c = a b + addend, for a plain `a`; the addend may be null. Meanwhile `ahead` is fetched.
   void multiply_rows(const Matrix<T>& a, Index rows, const Matrix<T>& addend,
-                     const Matrix<T>& c) const;
+                     const Matrix<T>& c, std::span<const T> ahead = {}) const;
 
  private:
   bool copied(Range panel) const { return copy_ || (panel.size() & (routines_.lanes - 1)) != 0; }
@@ -133,6 +135,10 @@ class Panels {
   Index wide_panels_;
   Index narrow_panels_;
 };
+
+// Adds `parts` dense partial products in order, and hands the sums on.
+template <class T>
+void merge(const Routines<T>& routines, const ProductShape& shape, T* partials, int parts, const Sink<T>& sink, int tasks);
 
 // How many tasks a product deserves, given the cost of its epilogue for each element.
 int product_tasks(Index m, Index n, Index k, Index epilogue_cost);

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/types.h"
-#include "graph/elementwise.h"
+#include "cpu/chains.h"
 
 namespace kiln::cpu {
 
@@ -41,6 +41,9 @@ struct Tile {
   Index c_stride;
   // Columns in the last vector, from 1 to the number of lanes.
   Index last_lanes;
+  // Memory to fetch meanwhile, `ahead_step` bytes for each step along k.
+  const char* ahead;
+  Index ahead_step;
 };
 
 // One row of pooling windows. Window x reads image[x * step + offsets[i]], `channels` at a time.
@@ -52,26 +55,29 @@ struct PoolRow {
   Index channels;
 };
 
-// One step of a recurrent cell; graph/recurrent.h gives the layout of `saved`.
+// The elementwise part of one recurrent step, for some rows and some of the units.
 template <class T>
 struct CellStep {
+  struct Rows {
+    T* data;
+    Index stride;
+  };
   Index rows;
+  Index columns;
+  // The distance between gates.
   Index units;
-  T* saved;
-  // The LSTM's previous c or the GRU's previous h.
-  const T* previous;
-  Index previous_stride;
-  // Forward, the new h. Backward, the gradient of h, which the GRU updates.
-  T* state;
-  // Backward only: the gradient of c (LSTM) or of r h (GRU), and that of the gates' sums.
-  T* carried;
-  T* sums;
+  // What this step and the next one save; graph/recurrent.h gives the layout.
+  Rows saved;
+  Rows next;
+  // Backward only: the gradients of h, of c (LSTM) or r h (GRU), and of the gates' sums.
+  Rows state;
+  Rows carried;
+  Rows sums;
 };
 
 template <class T>
 struct Routines {
-  using Apply = void (*)(const Strip<T>* registers, const std::array<int, 3>& operands,
-                         const Strip<T>& out, Index rows, Index columns);
+  using Apply = void (*)(const Strip<T>* registers, const Wiring& wiring, Index rows, Index columns);
   // Combines `in` into `out`, whose rows may coincide and whose step 0 means one element a row.
   using Fold = void (*)(const Strip<T>& in, const Strip<T>& out, Index rows, Index columns);
   // `rows` and `columns` describe `to`; a stride is the distance between rows in memory.
@@ -88,17 +94,18 @@ struct Routines {
   // Chains of multiply-adds on registers, to measure the processor's peak. Returns their flops.
   double (*spin)(Index rounds, T* sink);
 
-  std::array<Apply, function_count> apply;
+  std::array<Apply, chains.size()> apply;
   Fold fold_add, fold_max, fold_min;
   Move copy, transpose;
-  // Fills one vector for each row.
-  void (*spread)(const T* from, Index from_stride, T* to, Index rows);
+  // Fills each row with one element of `from`, writing up to a vector past its `columns`.
+  Move spread;
   // Adds `count` elements from each of `rows` rows to to[offsets[row]].
   void (*add_rows)(const T* from, Index from_stride, T* to, const Index* offsets, Index rows,
                    Index count);
   void (*uniform)(std::uint64_t key, Index first, T* to, Index count);
-  // to[row * to_stride + j] = columns[j][row]. False if a result is not finite.
-  bool (*interleave)(const double* const* columns, Index count, Index rows, T* to, Index to_stride);
+  // to[row * to_stride + j] = columns[j][row] for j < count, while fetching the columns that follow,
+  // up to `available`. False if a result is not finite.
+  bool (*interleave)(const double* const* columns, Index count, Index available, Index rows, T* to, Index to_stride);
 
   // Without `winners`, pooling averages.
   void (*pool)(const PoolRow& row, const T* image, T* pooled, T* winners);

@@ -84,10 +84,12 @@ Values gradients(Value output, const Values& inputs) {
       sums[node.inputs[0]].add_slice(static_cast<int>(node.ints[0]), node.ints[1], gradient);
       continue;
     }
+    std::vector<bool> wanted;
+    for (const int input : node.inputs) wanted.push_back(depends[input]);
     const Values parts =
-        input_gradients(node, graph.handles(node.inputs), graph.handles(node.outputs), gradient);
+        input_gradients(node, graph.handles(node.inputs), graph.handles(node.outputs), gradient, wanted);
     for (int i = 0; i < std::min(count(parts), count(node.inputs)); ++i) {
-      if (parts[i] && depends[node.inputs[i]]) sums[node.inputs[i]].add(parts[i]);
+      if (parts[i] && wanted[i]) sums[node.inputs[i]].add(parts[i]);
     }
   }
   Values result;

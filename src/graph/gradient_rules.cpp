@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "core/error.h"
 #include "graph/autodiff.h"
 #include "graph/nn_ops.h"
@@ -46,18 +48,23 @@ Value extremum_rule(Value x, Value y, Value g) {
   return winners * (g / sum_to(winners, y.shape()));
 }
 
-Value standardize_rule(const Node& node, const Values& outputs, Value g) {
-  const Value y = outputs[0];
-  const Value level = mean(g, node.ints);
-  const Value slope = -mean(g * y, node.ints);
-  const Value scale = 1 / sqrt(outputs[2] + node.number);
-  return madd(y, slope, g - level) * scale;
+Values standardize_rule(const Node& node, const Values& in, const Values& out, Value g) {
+  const double share = -static_cast<double>(element_count(out[1].shape())) /
+                       static_cast<double>(std::max<Index>(1, element_count(g.shape())));
+  const Value level = sum(g, node.ints);
+  const Value spread = 1 / sqrt(out[2] + node.number);
+  const Value slope = sum(g * (in[0] - out[1]), node.ints) * spread;
+  const Value factor = in[1] * spread;
+  const Value per_deviation = factor * spread * slope * share;
+  const Value offset = factor * level * share;
+  const Value correction = madd(in[0] - out[1], per_deviation, offset);
+  return {madd(g, factor, correction), slope, level};
 }
 
 Values window_rule(const Node& node, const Values& in, const Values& out, Value g) {
   const Window window = Window::unpack(node.ints);
   const auto forward = [&](Value images, Value kernel) {
-    return conv(images, kernel, {}, window.strides, window.dilation);
+    return conv(images, kernel, {}, window);
   };
   switch (node.op) {
     case Op::conv:
@@ -79,7 +86,7 @@ Values window_rule(const Node& node, const Values& in, const Values& out, Value 
 
 }  // namespace
 
-Values input_gradients(const Node& node, const Values& inputs, const Values& outputs, Value g) {
+Values input_gradients(const Node& node, const Values& inputs, const Values& outputs, Value g, const std::vector<bool>& wanted) {
   const Value x = inputs[0];
   const Value y = outputs[0];
   switch (node.op) {
@@ -122,9 +129,9 @@ Values input_gradients(const Node& node, const Values& inputs, const Values& out
       return {g - exp(y) * total};
     }
     case Op::standardize:
-      return {standardize_rule(node, outputs, g)};
+      return standardize_rule(node, inputs, outputs, g);
     case Op::recurrence:
-      return recurrence_gradients(static_cast<Cell>(node.ints[0]), inputs[1], y, outputs[1], g);
+      return recurrence_gradients(static_cast<Cell>(node.ints[0]), x, inputs[1], outputs[1], g, wanted[0]);
     default:
       fail(ErrorKind::argument, "The op ", name_of(node.op), " has no gradient.");
   }

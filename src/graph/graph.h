@@ -10,7 +10,7 @@
 #include "graph/elementwise.h"
 
 // What each op takes and gives is stated beside its builder, in ops.h, nn_ops.h or control.h.
-// `view` and `map` appear only in compilation.
+// `view`, `map` and the pooled ops appear only in compilation.
 // clang-format off
 #define KILN_OPS(X)                                                                       \
   X(argument) X(constant) X(iota) X(uniform) X(elementwise) X(cast)                       \
@@ -18,7 +18,7 @@
   X(reduce) X(argmax) X(matmul) X(conv) X(conv_input_grad) X(conv_kernel_grad)            \
   X(max_pool) X(max_pool_grad) X(average_pool) X(average_pool_grad)                       \
   X(softmax) X(log_softmax) X(standardize) X(recurrence) X(recurrence_grad)               \
-  X(branch) X(loop) X(with_size) X(view) X(map)
+  X(branch) X(loop) X(with_size) X(view) X(map) X(pooled_conv) X(pooled_kernel_grad)
 // clang-format on
 
 namespace kiln {

@@ -16,13 +16,18 @@ TensorType window_output(Value images, const Window& window, Index channels) {
     if (std::min({window.size[axis], window.strides[axis], window.dilation[axis]}) < 1) {
       fail(ErrorKind::argument, "A window's size, strides and dilation must be positive.");
     }
-    if (window.span(axis) > images.extent(axis + 1)) {
+    if (window.span(axis) > window.padded(axis, images.extent(axis + 1))) {
       fail(ErrorKind::shape, "A window of ", window.span(axis), " does not fit in an axis of ",
            images.extent(axis + 1), ".");
     }
-    shape[axis + 1] = (images.extent(axis + 1) - window.span(axis)) / window.strides[axis] + 1;
+    shape[axis + 1] = window.positions(axis, images.extent(axis + 1));
   }
   return {images.dtype(), shape};
+}
+
+TensorType pool_output(Value images, const Window& window) {
+  if (window.padded(0, 0) + window.padded(1, 0) != 0) fail(ErrorKind::argument, "Pooling takes no padding.");
+  return window_output(images, window, images.extent(-1));
 }
 
 Value below_maximum(Value x) { return x - reduce(Fn::max, x, {x.rank() - 1}); }
@@ -30,35 +35,35 @@ Value below_maximum(Value x) { return x - reduce(Fn::max, x, {x.rank() - 1}); }
 }  // namespace
 
 std::vector<Index> Window::pack() const {
-  return {size[0], size[1], strides[0], strides[1], dilation[0], dilation[1]};
+  std::vector<Index> ints;
+  for (const Pair& pair : {size, strides, dilation, before, after}) ints.insert(ints.end(), pair.begin(), pair.end());
+  return ints;
 }
 
-Window Window::unpack(const std::vector<Index>& ints) {
-  return {{ints[0], ints[1]}, {ints[2], ints[3]}, {ints[4], ints[5]}};
+Window Window::unpack(const std::vector<Index>& ints, int which) {
+  const auto pair = [&](int index) { return Pair{ints[10 * which + 2 * index], ints[10 * which + 2 * index + 1]}; };
+  return {pair(0), pair(1), pair(2), pair(3), pair(4)};
 }
 
-Value pad_same(Value images, const Window& window) {
-  Shape before(4, 0);
-  Shape after(4, 0);
+Window with_same_padding(Window window, Value images) {
   for (int axis = 0; axis < 2; ++axis) {
     const Index extent = images.extent(axis + 1);
     const Index last_start = (ceil_div(extent, window.strides[axis]) - 1) * window.strides[axis];
     const Index total = std::max<Index>(0, last_start + window.span(axis) - extent);
-    before[axis + 1] = total / 2;
-    after[axis + 1] = total - total / 2;
+    window.before[axis] = total / 2;
+    window.after[axis] = total - total / 2;
   }
-  return pad(images, before, after);
+  return window;
 }
 
-Value conv(Value images, Value kernel, Value bias, Pair strides, Pair dilation) {
-  if (kernel.rank() != 4 || kernel.extent(2) != images.extent(-1)) {
+Value conv(Value images, Value kernel, Value bias, const Window& window) {
+  if (kernel.shape() != Shape{window.size[0], window.size[1], images.extent(-1), kernel.extent(-1)}) {
     fail(ErrorKind::shape, "A kernel of ", describe(kernel.shape()), " does not match images of ",
          describe(images.shape()), ".");
   }
   if (kernel.dtype() != images.dtype() || (bias && bias.dtype() != images.dtype())) {
     fail(ErrorKind::type, "A convolution's operands must have one type.");
   }
-  const Window window{{kernel.extent(0), kernel.extent(1)}, strides, dilation};
   Values inputs{images, kernel};
   if (bias) inputs.push_back(broadcast(bias, {kernel.extent(3)}));
   return images.graph->add_one({.op = Op::conv, .ints = window.pack()}, inputs,
@@ -82,10 +87,10 @@ Value depthwise(Value images, Value kernel, const Window& window) {
   Shape folded{out[0], 0, window.strides[0], 0, window.strides[1], out[3]};
   Shape after(4, 0);
   for (int axis = 0; axis < 2; ++axis) {
-    folded[1 + 2 * axis] = ceil_div(images.extent(axis + 1), window.strides[axis]);
-    after[axis + 1] = folded[1 + 2 * axis] * window.strides[axis] - images.extent(axis + 1);
+    folded[1 + 2 * axis] = ceil_div(window.padded(axis, images.extent(axis + 1)), window.strides[axis]);
+    after[axis + 1] = folded[1 + 2 * axis] * window.strides[axis] - images.extent(axis + 1) - window.before[axis];
   }
-  images = reshape(pad(images, Shape(4, 0), after), folded);
+  images = reshape(pad(images, {0, window.before[0], window.before[1], 0}, after), folded);
   const auto tap = [&](Value x, int axis, Index position) {
     const Index start = position * window.dilation[axis];
     x = slice(x, 1 + 2 * axis, start / window.strides[axis], out[axis + 1]);
@@ -108,23 +113,45 @@ Value max_pool(Value images, const Window& window) {
   // relu commutes with a maximum, and afterwards it and its gradient touch fewer elements.
   const bool defer_relu = source.op == Op::elementwise && source.fn == Fn::relu;
   if (defer_relu) images = {&graph, source.inputs[0]};
-  const TensorType type = window_output(images, window, images.extent(-1));
+  const TensorType type = pool_output(images, window);
   const Value pooled =
       graph.add({.op = Op::max_pool, .ints = window.pack()}, {images}, {type, type})[0];
   return defer_relu ? relu(pooled) : pooled;
 }
 
+Value trimmed_for(const Window& window, Value images) {
+  Graph& graph = *images.graph;
+  const Node source = graph.producer(images.id);
+  const Values inputs = graph.handles(source.inputs);
+  if (source.op == Op::elementwise && source.fn == Fn::relu) {
+    const Value trimmed = trimmed_for(window, inputs[0]);
+    return trimmed.id == inputs[0].id ? images : relu(trimmed);
+  }
+  if (source.op != Op::conv) return images;
+  Window shorter = Window::unpack(source.ints);
+  for (int axis = 0; axis < 2; ++axis) {
+    const Index unused = (images.extent(axis + 1) - window.span(axis)) % window.strides[axis];
+    shorter.after[axis] -= unused * shorter.strides[axis];
+  }
+  if (shorter.pack() == source.ints) return images;
+  return conv(inputs[0], inputs[1], count(inputs) == 3 ? inputs[2] : Value{}, shorter);
+}
+
 Value average_pool(Value images, const Window& window) {
   return images.graph->add_one({.op = Op::average_pool, .ints = window.pack()}, {images},
-                               window_output(images, window, images.extent(-1)));
+                               pool_output(images, window));
 }
 
 Value softmax(Value x) { return x.graph->add_one({.op = Op::softmax}, {x}, x.type()); }
 Value log_softmax(Value x) { return x.graph->add_one({.op = Op::log_softmax}, {x}, x.type()); }
 
-Standardized standardize(Value x, const Axes& axes, double epsilon) {
+Standardized standardize(Value x, const Axes& axes, double epsilon, Value scale, Value shift) {
   const TensorType moment = sum(x, axes).type();
-  const Values outputs = x.graph->add({.op = Op::standardize, .ints = axes, .number = epsilon}, {x},
+  const auto like_moments = [&](Value given, double otherwise) {
+    return given ? broadcast(given, moment.shape) : constant(*x.graph, otherwise, moment);
+  };
+  const Values inputs{x, like_moments(scale, 1), like_moments(shift, 0)};
+  const Values outputs = x.graph->add({.op = Op::standardize, .ints = axes, .number = epsilon}, inputs,
                                       {x.type(), moment, moment});
   return {outputs[0], detach(outputs[1]), detach(outputs[2])};
 }
@@ -143,7 +170,9 @@ Values definition(const Node& node, const Values& inputs) {
       const Value centre = mean(inputs[0], node.ints);
       const Value deviation = inputs[0] - centre;
       const Value variance = mean(deviation * deviation, node.ints);
-      return {deviation * (1 / sqrt(variance + node.number)), centre, variance};
+      const Value factor = inputs[1] / sqrt(variance + node.number);
+      // Subtracting again is cheaper than storing the deviations.
+      return {madd(inputs[0] - centre, factor, inputs[2]), centre, variance};
     }
     default:
       return {};

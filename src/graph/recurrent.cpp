@@ -5,35 +5,36 @@
 namespace kiln {
 namespace {
 
-Index checked_units(Cell cell, Value projected, Value weights) {
-  const Index units = weights.extent(0);
-  if (projected.rank() != 3 || projected.extent(2) != gate_count(cell) * units ||
-      weights.type() != TensorType{projected.dtype(), {units, projected.extent(2)}}) {
+Index checked_units(Cell cell, Value x, Value weights) {
+  const Index units = weights.extent(-1) / gate_count(cell);
+  if (x.rank() != 3 || x.extent(0) == 0 ||
+      weights.type() != TensorType{x.dtype(), {units + x.extent(2) + 1, gate_count(cell) * units}}) {
     fail(ErrorKind::shape, "Recurrent weights of ", describe(weights.shape()),
-         " do not match an input of ", describe(projected.shape()), ".");
+         " do not match an input of ", describe(x.shape()), ".");
   }
   return units;
 }
 
-Value merge_time(Value x) { return reshape(x, {x.extent(0) * x.extent(1), x.extent(2)}); }
-
 }  // namespace
 
-Value recurrence(Cell cell, Value projected, Value weights, bool differentiable) {
-  const Index units = checked_units(cell, projected, weights);
-  const Index time = projected.extent(0);
-  const Index rows = projected.extent(1);
-  const Values outputs = weights.graph->add(
-      {.op = Op::recurrence, .ints = {static_cast<Index>(cell)}}, {projected, weights},
-      {{weights.dtype(), {time + 1, rows, units}},
-       {weights.dtype(), {differentiable ? time : 2, rows, saved_blocks * units}}});
-  return slice(outputs[0], 0, 1, time);
+Value recurrence(Cell cell, Value x, Value weights, Index kept, bool differentiable) {
+  const Index units = checked_units(cell, x, weights);
+  const Shape saved{differentiable ? x.extent(0) + 1 : 2, x.extent(1), saved_width(cell, weights.extent(0), units)};
+  return x.graph->add({.op = Op::recurrence, .ints = {static_cast<Index>(cell)}}, {x, weights},
+                      {{x.dtype(), {kept, x.extent(1), units}}, {x.dtype(), saved}})[0];
 }
 
-Value unrolled_recurrence(Cell cell, Value projected, Value weights, const Activation& activation,
+Value unrolled_recurrence(Cell cell, Value input, Value all_weights, const Activation& activation,
                           const Activation& gate_activation) {
-  const Index units = checked_units(cell, projected, weights);
-  const Index rows = projected.extent(1);
+  const Index units = checked_units(cell, input, all_weights);
+  const Index rows = input.extent(1);
+  const Index features = input.extent(2);
+  const Index sums = all_weights.extent(1);
+  const Value weights = slice(all_weights, 0, 0, units);
+  const Value bias = reshape(slice(all_weights, 0, units + features, 1), {sums});
+  const Value projected = reshape(
+      matmul(reshape(input, {input.extent(0) * rows, features}), slice(all_weights, 0, units, features), bias),
+      {input.extent(0), rows, sums});
   const auto block = [&](Value x, Index index) { return slice(x, 1, index * units, units); };
   Value h = constant(*weights.graph, 0, {weights.dtype(), {rows, units}});
   Value c = h;
@@ -58,21 +59,14 @@ Value unrolled_recurrence(Cell cell, Value projected, Value weights, const Activ
   return concat(states, 0);
 }
 
-Values recurrence_gradients(Cell cell, Value weights, Value states, Value saved, Value gradient) {
-  const Index time = states.extent(0) - 1;
-  const Index units = weights.extent(0);
-  if (saved.extent(0) != time) {
-    fail(ErrorKind::argument, "This recurrence was built without a gradient.");
-  }
-  const Value sums = weights.graph->add_one(
-      {.op = Op::recurrence_grad, .ints = {static_cast<Index>(cell)}}, {gradient, weights, saved},
-      {weights.dtype(), {time, states.extent(1), weights.extent(1)}});
-  const Value previous = swap_last_axes(merge_time(slice(states, 0, 0, time)));
-  const Value flat = merge_time(sums);
-  if (cell == Cell::lstm) return {sums, matmul(previous, flat)};
-  const Value reset = swap_last_axes(slice(merge_time(saved), 1, 4 * units, units));
-  const Value for_gates = matmul(previous, slice(flat, 1, 0, 2 * units));
-  return {sums, concat({for_gates, matmul(reset, slice(flat, 1, 2 * units, units))}, 1)};
+Values recurrence_gradients(Cell cell, Value x, Value weights, Value saved, Value gradient, bool for_x) {
+  if (saved.extent(0) != x.extent(0) + 1) fail(ErrorKind::argument, "This recurrence was built without a gradient.");
+  const Index weight_count = element_count(weights.shape());
+  const Index x_count = for_x ? element_count(x.shape()) : 0;
+  const Value both = x.graph->add_one({.op = Op::recurrence_grad, .ints = {static_cast<Index>(cell)}},
+                                      {gradient, weights, saved}, {x.dtype(), {weight_count + x_count}});
+  return {for_x ? reshape(slice(both, 0, weight_count, x_count), x.shape()) : Value{},
+          reshape(slice(both, 0, 0, weight_count), weights.shape())};
 }
 
 }  // namespace kiln

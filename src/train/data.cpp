@@ -34,7 +34,7 @@ const double* doubles_of(const Column& column, Index first, Index rows, double* 
 bool read_dense(const Source& source, Range range, float* to) {
   const auto interleave = cpu::chosen_instruction_set().f32.interleave;
   double buffers[block_columns][block_rows + 8];
-  const double* columns[block_columns];
+  const double* columns[2 * block_columns];
   bool finite = true;
   for (Index row = range.begin; row < range.end; row += block_rows) {
     const Index rows = std::min(block_rows, range.end - row);
@@ -43,7 +43,12 @@ bool read_dense(const Source& source, Range range, float* to) {
       for (Index j = 0; j < some; ++j) {
         columns[j] = doubles_of(source.columns[first + j], row, rows, buffers[j]);
       }
-      finite &= interleave(columns, some, rows, to + (row - range.begin) * source.width + first,
+      const Index available = std::min(2 * block_columns, source.width - first);
+      for (Index j = some; j < available; ++j) {
+        const double* next = source.columns[first + j].reals;
+        columns[j] = next == nullptr ? columns[0] : next + row;
+      }
+      finite &= interleave(columns, some, available, rows, to + (row - range.begin) * source.width + first,
                            source.width);
     }
   }

@@ -19,6 +19,7 @@ class LayerContext {
   Signal input(int index = 0) const;
   // The input, which must have `axes` axes after the batch, described as in `layout`.
   Value input_with(int axes, const char* layout) const;
+  bool is_only_reader() const;
   bool follows_an_input() const { return layer_.parents[0] < count(network_.inputs); }
 
   // A weight with the layer's penalties, and its initialiser if it names one.

@@ -75,12 +75,12 @@ Signal batch_norm(LayerContext& context) {
     const Value centre = graph.latest(mean);
     return {madd(in.value - centre, scale, beta), in.mask};
   }
-  const Standardized batch = standardize(in.value, axes_between(0, in.value.rank() - 1), epsilon);
+  const Standardized batch = standardize(in.value, axes_between(0, in.value.rank() - 1), epsilon, gamma, beta);
   const double rate = context.config().number("momentum");
   const double unbias = static_cast<double>(samples) / static_cast<double>(samples - 1);
   graph.write(mean, lerp(graph.latest(mean), reshape(batch.mean, channels), rate));
   graph.write(variance, lerp(graph.latest(variance), reshape(batch.variance, channels) * unbias, rate));
-  return {madd(batch.values, gamma, beta), in.mask};
+  return {batch.values, in.mask};
 }
 
 Signal layer_norm(LayerContext& context) {

@@ -23,21 +23,27 @@ Value with_axes(Value images, int axes) {
   return axes == 2 ? images : reshape(images, {images.extent(0), images.extent(2), images.extent(3)});
 }
 
-Window window_of(const Settings& config, const char* size, int axes) {
+void require_room(const Window& window, Value images, const char* size) {
+  for (int axis = 0; axis < 2; ++axis) {
+    const Index room = window.padded(axis, images.extent(axis + 1));
+    if (window.span(axis) <= room) continue;
+    fail(ErrorKind::shape, "`", size, "` spans ", window.span(axis), ", but the input has only ", room,
+         " along that axis.");
+  }
+}
+
+Window unpadded_window(const Settings& config, const char* size, int axes) {
   return {pair_of(config, size, axes), pair_of(config, "strides", axes),
           pair_of(config, "dilation", axes)};
 }
 
-Value padded(const Settings& config, const char* size, Value images, const Window& window) {
+Window window_over(Value images, const Settings& config, const char* size, int axes) {
+  Window window = unpadded_window(config, size, axes);
   const std::string padding = config.word_or("padding", "valid");
-  if (padding == "same") return pad_same(images, window);
-  if (padding == "causal") return pad(images, {0, 0, window.span(1) - 1, 0}, Shape(4, 0));
-  for (int axis = 0; axis < 2; ++axis) {
-    if (window.span(axis) <= images.extent(axis + 1)) continue;
-    fail(ErrorKind::shape, "`", size, "` spans ", window.span(axis), ", but the input has only ",
-         images.extent(axis + 1), " along that axis.");
-  }
-  return images;
+  if (padding == "same") window = with_same_padding(window, images);
+  if (padding == "causal") window.before[1] = window.span(1) - 1;
+  require_room(window, images, size);
+  return window;
 }
 
 // Padded steps read as zeros, just as the space beyond a sequence's ends does.
@@ -60,22 +66,25 @@ Value window_mask(const LayerContext& context, const Window& window) {
 template <int axes>
 Signal conv_layer(LayerContext& context) {
   const Settings& config = context.config();
-  const Window window = window_of(config, "kernel_size", axes);
-  const Value images = padded(config, "kernel_size", masked_images(context, axes), window);
+  const Value images = masked_images(context, axes);
+  const Window window = window_over(images, config, "kernel_size", axes);
   const Index filters = config.size("filters");
   const Index taps = window.size[0] * window.size[1];
   const Shape shape{window.size[0], window.size[1], images.extent(3), filters};
   const Value kernel = context.kernel("kernel", {shape.end() - axes - 2, shape.end()},
                                       glorot(taps * shape[2], taps * filters));
-  const Value y = conv(images, reshape(kernel, shape), context.bias("bias", filters), window.strides,
-                       window.dilation);
-  return context.activated(with_axes(y, axes), window_mask(context, window));
+  const Value y = conv(images, reshape(kernel, shape), context.bias("bias", filters), window);
+  // The activation comes before any reshape, so that it joins the convolution's kernel.
+  Signal out = context.activated(y, window_mask(context, window));
+  out.value = with_axes(out.value, axes);
+  if (out.logits) out.logits = with_axes(out.logits, axes);
+  return out;
 }
 
 Signal depthwise_conv(LayerContext& context) {
   const Settings& config = context.config();
-  const Window window = window_of(config, "kernel_size", 2);
-  Value images = padded(config, "kernel_size", images_of(context, 2), window);
+  Value images = images_of(context, 2);
+  const Window window = window_over(images, config, "kernel_size", 2);
   const Index copies = config.size("depth_multiplier");
   const Index channels = images.extent(3) * copies;
   const Index taps = window.size[0] * window.size[1];
@@ -93,31 +102,30 @@ Signal depthwise_conv(LayerContext& context) {
 
 Signal transposed_conv(LayerContext& context) {
   const Settings& config = context.config();
-  const Window window = window_of(config, "kernel_size", 2);
+  Window window = unpadded_window(config, "kernel_size", 2);
   const Value x = images_of(context, 2);
   const Index filters = config.size("filters");
   const Index taps = window.size[0] * window.size[1];
   const Value kernel = context.kernel("kernel", {window.size[0], window.size[1], filters, x.extent(3)},
                                       glorot(taps * x.extent(3), taps * filters));
-  Shape full{x.extent(0), 0, 0, filters};
+  Shape shape{x.extent(0), 0, 0, filters};
   for (int axis = 0; axis < 2; ++axis) {
-    full[axis + 1] = (x.extent(axis + 1) - 1) * window.strides[axis] +
-                     std::max(window.span(axis), window.strides[axis]);
+    const Index overhang = std::max<Index>(0, window.span(axis) - window.strides[axis]);
+    const Index cut = config.word("padding") == "same" ? overhang : 0;
+    window.before[axis] = cut / 2;
+    window.after[axis] = cut - cut / 2;
+    shape[axis + 1] = x.extent(axis + 1) * window.strides[axis] + overhang - cut;
   }
-  Value y = conv_input_grad(x, kernel, window, full);
-  for (int axis = 1; axis <= 2 && config.word("padding") == "same"; ++axis) {
-    const Index kept = x.extent(axis) * window.strides[axis - 1];
-    y = slice(y, axis, (full[axis] - kept) / 2, kept);
-  }
+  Value y = conv_input_grad(x, kernel, window, shape);
   if (const Value bias = context.bias("bias", filters)) y = y + bias;
   return context.activated(y);
 }
 
 template <int axes, Value (*pool)(Value, const Window&)>
 Signal pool_layer(LayerContext& context) {
-  const Window window = window_of(context.config(), "pool_size", axes);
-  const Value images = padded(context.config(), "pool_size", images_of(context, axes), window);
-  return {with_axes(pool(images, window), axes), window_mask(context, window)};
+  const Value images = images_of(context, axes);
+  const Window window = window_over(images, context.config(), "pool_size", axes);
+  return {with_axes(pool(context.is_only_reader() ? trimmed_for(window, images) : images, window), axes), window_mask(context, window)};
 }
 
 template <int axes, Fn fn>
@@ -174,7 +182,7 @@ Signal random_crop(LayerContext& context) {
   const auto margin = static_cast<Index>(context.config().number("margin"));
   const Shape border{0, margin, margin, 0};
   Value x = pad(images_of(context, 2), border, border);
-  padded({}, "size", x, {size});
+  require_room({size}, x, "size");
   if (!context.training()) {
     x = slice(x, 1, (x.extent(1) - size[0]) / 2, size[0]);
     return {slice(x, 2, (x.extent(2) - size[1]) / 2, size[1])};

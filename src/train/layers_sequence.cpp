@@ -36,8 +36,8 @@ Signal masking(LayerContext& context) {
   return {x * real, reshape(real, {x.extent(0), x.extent(1)})};
 }
 
-// From [time, n, features] to the states [time, n, units].
-Value run_cell(LayerContext& context, Cell cell, Value x, const std::string& prefix) {
+// From [time, n, features] to the last `kept` states [kept, n, units].
+Value run_cell(LayerContext& context, Cell cell, Value x, Index kept, const std::string& prefix) {
   const Settings& config = context.config();
   const Index units = config.size("units");
   const Index sums = gate_count(cell) * units;
@@ -47,15 +47,16 @@ Value run_cell(LayerContext& context, Cell cell, Value x, const std::string& pre
   // An LSTM starts out remembering (Jozefowicz, Zaremba and Sutskever, 2015).
   const Value bias = context.weight(
       prefix + "bias", {sums}, cell == Cell::lstm ? std::vector<double>{0, 1, 0, 0} : std::vector{0.0});
-  const Value projected = project(x, kernel, bias);
+  const Value weights = concat({recurrent, kernel, reshape(bias, {1, sums})}, 0);
   const std::string& inner = config.word("activation");
   const std::string& gates = config.word("recurrent_activation");
   if (inner == "tanh" && gates == "sigmoid") {
-    return recurrence(cell, projected, recurrent, context.training());
+    return recurrence(cell, x, weights, kept, context.training());
   }
-  return unrolled_recurrence(
-      cell, projected, recurrent, [&](Value sum) { return activate(inner, sum).value; },
+  const Value states = unrolled_recurrence(
+      cell, x, weights, [&](Value sum) { return activate(inner, sum).value; },
       [&](Value sum) { return activate(gates, sum).value; });
+  return slice(states, 0, x.extent(0) - kept, kept);
 }
 
 // One direction; time-major states, or the final one. A mask or a reversal needs no other kernel:
@@ -67,8 +68,8 @@ Value run_direction(LayerContext& context, Cell cell, bool backward) {
   const bool sequences = context.config().flag("return_sequences");
   Value mask = context.input().mask;
   if (!mask && !backward) {
-    const Value states = run_cell(context, cell, x, "");
-    return sequences ? states : reshape(slice(states, 0, time - 1, 1), {rows, states.extent(2)});
+    const Value states = run_cell(context, cell, x, sequences ? time : 1, "");
+    return sequences ? states : reshape(states, {rows, states.extent(2)});
   }
   Value steps_run = static_cast<double>(time) - reshape(counting(x, time), {time, 1});
   if (mask) {
@@ -79,7 +80,7 @@ Value run_direction(LayerContext& context, Cell cell, bool backward) {
   const Value places = madd(steps_run - 1, static_cast<double>(rows), counting(x, rows));
   const Value targets = as_indices(mask ? select(mask, places, -1) : places, time * rows);
   x = reshape(scatter_add(reshape(x, {time * rows, x.extent(2)}), targets, time * rows), x.shape());
-  const Value states = run_cell(context, cell, x, backward ? "backward_" : "");
+  const Value states = run_cell(context, cell, x, time, backward ? "backward_" : "");
   return rows_at(states, sequences ? places : reshape(slice(places, 0, backward ? 0 : time - 1, 1), {rows}));
 }
 

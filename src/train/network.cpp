@@ -60,6 +60,12 @@ LayerContext::LayerContext(const Network& network, int index, Forward& pass, Val
 
 Signal LayerContext::input(int index) const { return pass_.nodes[layer_.parents[index]]; }
 
+bool LayerContext::is_only_reader() const {
+  auto readers = std::ranges::count(network_.outputs, layer_.parents[0]);
+  for (const Layer& layer : network_.layers) readers += std::ranges::count(layer.parents, layer_.parents[0]);
+  return readers == 1;
+}
+
 Value LayerContext::input_with(int axes, const char* layout) const {
   const Value x = input().value;
   if (x.rank() != axes + 1) {

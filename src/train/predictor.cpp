@@ -1,5 +1,6 @@
 #include "train/predictor.h"
 
+#include <atomic>
 #include <chrono>
 #include <cmath>
 
@@ -121,16 +122,13 @@ void Predictor::run(const std::vector<double*>& outputs, double missing,
   const int streams = std::min(device_.limits().streams, thread_count());
   const int tasks = chunks >= Index{4} * streams ? streams : 1;
   std::vector<Lane> lanes;
-  std::vector<Range> left;
-  for (int task = 0; task < tasks && chunks > 0; ++task) {
-    lanes.push_back(make_lane(program_, chunk_));
-    left.push_back(share(chunks, task, tasks));
-  }
-  while (std::ranges::any_of(left, [](Range part) { return part.size() > 0; })) {
+  while (count(lanes) < tasks && chunks > 0) lanes.push_back(make_lane(program_, chunk_));
+  std::atomic<Index> next{0};
+  while (next < chunks) {
     const auto deadline = Clock::now() + std::chrono::milliseconds(100);
     parallel(tasks, [&](int task) {
-      for (Range& part = left[task]; part.size() > 0 && Clock::now() < deadline; ++part.begin) {
-        run_chunk(lanes[task], {part.begin * chunk_, (part.begin + 1) * chunk_}, outputs, missing);
+      for (Index chunk = 0; Clock::now() < deadline && (chunk = next++) < chunks;) {
+        run_chunk(lanes[task], {chunk * chunk_, (chunk + 1) * chunk_}, outputs, missing);
       }
     });
     if (chunks > 1) poll();

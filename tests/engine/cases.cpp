@@ -78,7 +78,7 @@ void add_reductions(Cases& cases) {
   cases.push_back({"reduce a broadcast", {{6, 1}}, [](In x) { return sum_all(broadcast(x[0], {6, 21})); }});
   cases.push_back({"softmax", {{7, 21}}, [](In x) { return softmax(x[0] * 30); }});
   cases.push_back({"log_softmax", {{33, 2}}, [](In x) { return log_softmax(x[0] * 100); }});
-  cases.push_back({"batch norm", {{9, 4, 5}}, [](In x) { return standardize(x[0], {0, 1}, 1e-5).values; }});
+  cases.push_back({"batch norm", {{9, 4, 5}, {5}, {5}}, [](In x) { return standardize(x[0], {0, 1}, 1e-5, x[1], x[2]).values; }});
   cases.push_back({"layer norm", {{9, 35}}, [](In x) { return standardize(x[0], {1}, 1e-5).values; }});
 }
 
@@ -112,16 +112,33 @@ void add_windows(Cases& cases) {
                                   {{1, 8, 8, 17}, 1, {{2, 2}, {2, 2}}},
                                   {{2, 7, 7, 4}, 5, {{2, 2}, {2, 2}}},
                                   {{9, 21, 21, 2}, 70, {{1, 1}}},
-                                  {{1, 4, 4, 300}, 20, {{3, 3}}}};
+                                  {{40, 12, 12, 3}, 16, {{3, 3}}},
+ {{1, 4, 4, 300}, 20, {{3, 3}}}};
   for (const Setup& s : setups) {
     const Window w = s.window;
     const std::vector<Shape> inputs{s.images, {w.size[0], w.size[1], s.images[3], s.filters}, {s.filters}};
     const std::string name = describe(s.images);
     cases.push_back({"conv " + name, inputs, [w](In x) {
-                       return tanh(conv(tanh(x[0]), x[1] * 0.2, x[2], w.strides, w.dilation));
+                       return tanh(conv(tanh(x[0]), x[1] * 0.2, x[2], w));
                      }});
     cases.push_back({"same conv " + name, inputs, [w](In x) {
-                       return conv(pad_same(x[0], w), x[1], {}, w.strides, w.dilation);
+                       return conv(tanh(x[0]), x[1], {}, with_same_padding(w, x[0]));
+                     }});
+    cases.push_back({"pooled conv " + name, inputs, [w](In x) {
+                       const Value y = conv(x[0], x[1], x[2], with_same_padding(w, x[0]));
+                       return max_pool(relu(y), {{1, 2}, {2, 2}});
+                     }});
+    const auto pooled = [w](bool trim) {
+      return [=](In x) {
+        const Value y = relu(conv(x[0], x[1], x[2], w));
+        const Window pool{{1, 2}, {3, 3}};
+        return max_pool(trim ? trimmed_for(pool, y) : y, pool);
+      };
+    };
+    cases.push_back({"trimmed conv " + name, inputs, pooled(true), pooled(false)});
+    // As in a first layer, the images get no gradient.
+    cases.push_back({"pooled first conv " + name, inputs, [w](In x) {
+                       return max_pool(conv(less(0, x[0]) + less(0.5, x[0]) * 0.37, x[1], x[2], w), {{1, 2}, {1, 2}}) ;
                      }});
     cases.push_back({"max pool " + name, {s.images}, [w](In x) { return max_pool(relu(x[0]), w); }});
     cases.push_back({"average pool " + name, {s.images}, [w](In x) { return average_pool(x[0], w); }});
@@ -130,14 +147,18 @@ void add_windows(Cases& cases) {
 
 void add_recurrences(Cases& cases) {
   for (const Cell cell : {Cell::lstm, Cell::gru}) {
-    for (const Shape& s : std::vector<Shape>{{1, 1, 1}, {5, 3, 7}, {4, 19, 70}}) {
-      const Index sums = gate_count(cell) * s[2];
-      cases.push_back({text(cell == Cell::lstm ? "lstm " : "gru ", describe(s)),
-                       {{s[0], s[1], sums}, {s[2], sums}},
-                       [=](In x) { return recurrence(cell, x[0], x[1] * 0.5, true); },
-                       [=](In x) {
-                         return unrolled_recurrence(cell, x[0], x[1] * 0.5, kiln::tanh, sigmoid);
-                       }});
+    // Time, rows, units and features. The largest shares its units among threads.
+    for (const Shape& s : std::vector<Shape>{{1, 1, 1, 1}, {5, 3, 7, 2}, {23, 19, 35, 20}, {3, 4, 250, 9}}) {
+      for (const Index kept : {Index{1}, s[0]}) {
+        const auto input = [](In x) { return transpose(x[0], {1, 0, 2}); };
+        cases.push_back({text(cell == Cell::lstm ? "lstm " : "gru ", describe(s), " keeping ", kept),
+                         {{s[1], s[0], s[3]}, {s[2] + s[3] + 1, gate_count(cell) * s[2]}},
+                         [=](In x) { return recurrence(cell, input(x), x[1] * 0.3, kept, true); },
+                         [=](In x) {
+                           const Value all = unrolled_recurrence(cell, input(x), x[1] * 0.3, kiln::tanh, sigmoid);
+                           return slice(all, 0, s[0] - kept, kept);
+                         }});
+      }
     }
   }
 }

@@ -39,6 +39,10 @@ double window_element(const Node& node, const Inputs& in, const Shape& at) {
   each_index({w.size[0], w.size[1]}, [&](const Shape& tap) {
     Shape pixel{at[0], at[1] * w.strides[0] + tap[0] * w.dilation[0],
                 at[2] * w.strides[1] + tap[1] * w.dilation[1], at[3]};
+    for (int axis = 1; axis <= 2; ++axis) {
+      pixel[axis] -= w.before[axis - 1];
+      if (pixel[axis] < 0 || pixel[axis] >= in[0]->shape[axis]) return;
+    }
     if (node.op == Op::max_pool) {
       result = evaluate(Fn::max, result, (*in[0])[pixel]);
     } else if (node.op == Op::average_pool) {
@@ -125,7 +129,9 @@ double element(const Node& node, const Inputs& in, Shape at) {
   }
 }
 
-void standardize(const Node& node, Array& x, Array& out, const Shape& moments) {
+void standardize(const Node& node, const Inputs& in, Array& out) {
+  Array& x = *in[0];
+  const Shape& moments = in[1]->shape;
   Array mean{moments, Numbers(element_count(moments), 0)};
   Array square = mean;
   const double share = static_cast<double>(count(mean.data)) / count(x.data);
@@ -135,6 +141,7 @@ void standardize(const Node& node, Array& x, Array& out, const Shape& moments) {
   });
   each_index(x.shape, [&](const Shape& at) {
     out[at] = (x[at] - mean[at]) / std::sqrt(square[at] - mean[at] * mean[at] + node.number);
+    out[at] = out[at] * (*in[1])[at] + (*in[2])[at];
   });
 }
 
@@ -154,7 +161,7 @@ void compute(const Graph& graph, const Node& node, const Inputs& in, Array& out)
       if (row >= 0 && row < out.shape[0]) out[{row, at[1]}] += (*in[0])[at];
     });
   } else if (node.op == Op::standardize) {
-    standardize(node, *in[0], out, graph.type(node.outputs[1]).shape);
+    standardize(node, in, out);
   } else {
     each_index(out.shape, [&](const Shape& at) { out[at] = element(node, in, at); });
   }

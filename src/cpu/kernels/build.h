@@ -63,9 +63,9 @@ constexpr Routines<T> routines() {
   table.tile_vectors = tile_vectors;
   list_tiles(table, std::make_integer_sequence<int, max_tile_rows * max_tile_vectors>());
   table.spin = spin<T>;
-#define KILN_ROW(name, ...) apply_function<T, Fn::name>,
-  table.apply = {KILN_ELEMENTWISE(KILN_ROW)};
-#undef KILN_ROW
+  [&]<std::size_t... chain>(std::index_sequence<chain...>) {
+    table.apply = {apply_chain<T, chain>...};
+  }(std::make_index_sequence<chains.size()>());
   table.fold_add = fold<T, Fn::add>;
   table.fold_max = fold<T, Fn::max>;
   table.fold_min = fold<T, Fn::min>;

@@ -5,40 +5,59 @@
 
 namespace kiln::cpu::KILN_ISA_NAMESPACE {
 
-template <class T, Fn fn>
-void apply_function(const Strip<T>* registers, const std::array<int, 3>& operands,
-                    const Strip<T>& result, Index rows, Index columns) {
-  const Strip<T> a = registers[operands[0]];
-  const Strip<T> b = arity_of(fn) > 1 ? registers[operands[1]] : a;
-  const Strip<T> c = arity_of(fn) > 2 ? registers[operands[2]] : a;
-  const Strip<T> out = result;
-  const Index rest = columns % lanes<T>;
-  for (Index row = 0; row < rows; ++row) {
-    const T* x = a.data + row * a.row_stride;
-    const T* y = b.data + row * b.row_stride;
-    const T* z = c.data + row * c.row_stride;
-    T* to = out.data + row * out.row_stride;
-    for (const T* end = to + (columns - rest); to != end; to += lanes<T>) {
-      store(to, compute<fn>(load(x), load(y), load(z)));
-      x += a.step * lanes<T>;
-      y += b.step * lanes<T>;
-      z += c.step * lanes<T>;
-    }
-    if (rest > 0) store(to, compute<fn>(load(x, rest), load(y, rest), load(z, rest)), rest);
+// Every index into `values` is a constant, so that the array stays in registers.
+template <std::size_t index, int position = 0, class T, int size>
+KILN_INLINE void finish_chain(Vec<T> (&values)[size], T* const* to, Index column, Index count) {
+  constexpr Chain chain = chains[index];
+  if constexpr (position < chain.length) {
+    constexpr Expression::Instruction step = chain.instructions[position];
+    constexpr int a = step.operands[0];
+    constexpr int b = step.operands[arity_of(step.fn) / 2];
+    constexpr int c = step.operands[arity_of(step.fn) - 1];
+    values[chain.inputs + position] = compute<step.fn>(values[a], values[b], values[c]);
+  } else {
+    constexpr int result = chain.results[position - chain.length];
+    store(to[position - chain.length] + column, values[result], count);
+  }
+  if constexpr (position + 1 < chain.length + chain.result_count) {
+    finish_chain<index, position + 1>(values, to, column, count);
   }
 }
 
-template <int distance>
-struct Partner {
-  static constexpr int source(int lane, int) { return lane ^ distance; }
-};
+// `masks` are all ones for an input that advances along the row, and zero for one that does not.
+template <std::size_t index, class T>
+KILN_INLINE void chain_at(const T* const* from, const Index* masks, T* const* to, Index column,
+                          Index count) {
+  constexpr int inputs = chains[index].inputs;
+  Vec<T> values[inputs + chains[index].length];
+  KILN_UNROLL
+  for (int i = 0; i < inputs; ++i) values[i] = load(from[i] + (column & masks[i]), count);
+  finish_chain<index>(values, to, column, count);
+}
 
-template <Fn fn, int distance, class V>
-KILN_INLINE V fold_lanes(V x) {
-  if constexpr (distance == 0) {
-    return x;
-  } else {
-    return fold_lanes<fn, distance / 2>(compute<fn>(x, shuffle<Partner<distance>>(x, x)));
+template <class T, std::size_t index>
+void apply_chain(const Strip<T>* registers, const Wiring& wiring, Index rows, Index columns) {
+  constexpr int inputs = chains[index].inputs;
+  constexpr int results = chains[index].result_count;
+  for (Index row = 0; row < rows; ++row) {
+    const T* from[inputs];
+    Index masks[inputs];
+    T* to[results];
+    KILN_UNROLL
+    for (int i = 0; i < inputs; ++i) {
+      const Strip<T>& input = registers[wiring.inputs[i]];
+      from[i] = input.data + row * input.row_stride;
+      masks[i] = -input.step;
+    }
+    KILN_UNROLL
+    for (int i = 0; i < results; ++i) {
+      to[i] = registers[wiring.results[i]].data + row * registers[wiring.results[i]].row_stride;
+    }
+    Index column = 0;
+    for (; column + lanes<T> <= columns; column += lanes<T>) {
+      chain_at<index>(from, masks, to, column, lanes<T>);
+    }
+    if (column < columns) chain_at<index>(from, masks, to, column, columns - column);
   }
 }
 
@@ -48,22 +67,49 @@ KILN_INLINE Vec<T> identity() {
   return splat<Vec<T>>(fn == Fn::add ? 0 : (fn == Fn::max ? -infinity : infinity));
 }
 
+// Lane i of the result combines the lanes of totals[i], as a transposition that adds as it goes.
+template <Fn fn, int size, class V>
+KILN_INLINE V fold_lanes(const V (&totals)[size]) {
+  if constexpr (size == 1) {
+    return totals[0];
+  } else {
+    V halved[size / 2];
+    KILN_UNROLL
+    for (int i = 0; i < size / 2; ++i) {
+      const V a = totals[i];
+      const V b = totals[i + size / 2];
+      halved[i] = compute<fn>(shuffle<Zip<0>>(a, b), shuffle<Zip<1>>(a, b));
+    }
+    return fold_lanes<fn>(halved);
+  }
+}
+
 template <class T, Fn fn>
 void fold_each_row(Strip<T> in, Strip<T> out, Index rows, Index columns) {
   using V = Vec<T>;
-  const Index rest = columns % lanes<T>;
+  const Index whole = (columns - 1) & -lanes<T>;
   const V none = identity<T, fn>();
-  for (Index row = 0; row < rows; ++row) {
-    const T* x = in.data + row * in.row_stride;
-    V total = none;
-    for (Index left = columns - rest; left > 0; left -= lanes<T>, x += in.step * lanes<T>) {
-      total = compute<fn>(total, load(x));
+  const auto present = lane_numbers<V>() < static_cast<T>(columns - whole);
+  for (Index first = 0; first < rows; first += lanes<T>) {
+    const Index some = std::min<Index>(lanes<T>, rows - first);
+    V totals[lanes<T>];
+    for (Index row = 0; row < some; ++row) {
+      const T* x = in.data + (first + row) * in.row_stride;
+      V total = present ? load(x + whole * in.step, columns - whole) : none;
+      for (Index at = 0; at < whole; at += lanes<T>) total = compute<fn>(total, load(x + at * in.step));
+      totals[row] = total;
     }
-    if (rest > 0) {
-      total = compute<fn>(total, lane_numbers<V>() < static_cast<T>(rest) ? load(x, rest) : none);
+    for (Index row = some; row < lanes<T>; ++row) totals[row] = none;
+    const V folded = fold_lanes<fn>(totals);
+    T* const to = out.data + first * out.row_stride;
+    if (out.row_stride == 1) {
+      store(to, compute<fn>(load(to, some), folded), some);
+      continue;
     }
-    T& to = out.data[row * out.row_stride];
-    to = compute<fn>(splat<V>(to), fold_lanes<fn, lanes<T> / 2>(total))[0];
+    for (Index row = 0; row < some; ++row) {
+      T& total = to[row * out.row_stride];
+      total = compute<fn>(splat<V>(total), splat<V>(folded[row]))[0];
+    }
   }
 }
 
@@ -78,9 +124,15 @@ void fold(const Strip<T>& source, const Strip<T>& target, Index rows, Index colu
       const Index left = columns - column;
       const T* x = in.data + first * in.row_stride + column * in.step;
       Vec<T> total = load(x, left);
-      for (Index row = 1; row < group; ++row) {
-        total = compute<fn>(total, load(x + row * in.row_stride, left));
+      // Two running totals halve the wait for each result.
+      Vec<T> second = identity<T, fn>();
+      Index row = 1;
+      for (; row + 1 < group; row += 2) {
+        second = compute<fn>(second, load(x + row * in.row_stride, left));
+        total = compute<fn>(total, load(x + (row + 1) * in.row_stride, left));
       }
+      if (row < group) second = compute<fn>(second, load(x + row * in.row_stride, left));
+      total = compute<fn>(total, second);
       T* to = out.data + first * out.row_stride + column;
       store(to, compute<fn>(load(to, left), total), left);
     }

@@ -17,13 +17,6 @@ void copy_rows(const T* from, Index from_stride, T* to, Index to_stride, Index r
   }
 }
 
-template <int half>
-struct Zip {
-  static constexpr int source(int lane, int count) {
-    return half * count / 2 + lane / 2 + lane % 2 * count;
-  }
-};
-
 // Interleaving the two halves of a square, once for each halving of its side, transposes it.
 template <class T>
 KILN_INLINE void transpose_square(Vec<T> (&square)[lanes<T>]) {
@@ -79,9 +72,10 @@ void transpose_rows(const T* from, Index from_stride, T* to, Index to_stride, In
 }
 
 template <class T>
-void spread(const T* from, Index from_stride, T* to, Index rows) {
-  for (Index row = 0; row < rows; ++row) {
-    store(to + row * lanes<T>, splat<Vec<T>>(from[row * from_stride]));
+void spread(const T* from, Index from_stride, T* to, Index to_stride, Index rows, Index columns) {
+  for (Index row = 0; row < rows; ++row, to += to_stride) {
+    const auto x = splat<Vec<T>>(from[row * from_stride]);
+    for (Index column = 0; column < columns; column += lanes<T>) store(to + column, x);
   }
 }
 
@@ -97,7 +91,7 @@ void add_rows(const T* from, Index from_stride, T* to, const Index* offsets, Ind
 }
 
 template <class T>
-bool interleave(const double* const* columns, Index count, Index rows, T* to, Index to_stride) {
+bool interleave(const double* const* columns, Index count, Index available, Index rows, T* to, Index to_stride) {
   using Doubles = typename VectorOf<double, lanes<T>>::Unaligned;
   // x - x is 0, or NaN when x is not finite.
   Vec<T> check{};
@@ -108,6 +102,10 @@ bool interleave(const double* const* columns, Index count, Index rows, T* to, In
       KILN_UNROLL
       for (int i = 0; i < lanes<T>; ++i) {
         const double* from = columns[std::min(first + i, count - 1)] + row;
+        // Runs are too short for the hardware to see coming.
+        const double* next = columns[std::min(first + lanes<T> + i, available - 1)] + row;
+        KILN_UNROLL
+        for (int line = 0; line < lanes<T>; line += 8) __builtin_prefetch(next + line, 0, 2);
         square[i] = __builtin_convertvector(*reinterpret_cast<const Doubles*>(from), Vec<T>);
         check += square[i] - square[i];
       }

@@ -23,9 +23,13 @@ void multiply_tile(const Tile<T>& tile) {
   const T* b = tile.b;
   const Index b_stride = tile.b_stride;
   const Index a_step = tile.a_step;
+  const char* ahead = tile.ahead;
+  const Index ahead_step = tile.ahead_step;
   for (Index segment = 0; segment < tile.segment_count; ++segment) {
     Index k = tile.segments[segment];
     for (Index left = tile.depth; left > 0; --left, k += a_step, b += b_stride) {
+      // Smaller tiles have no load to spare.
+      if constexpr (vectors > 1) __builtin_prefetch(ahead += ahead_step, 0, 2);
       V across[vectors];
       KILN_UNROLL
       for (int v = 0; v < vectors; ++v) across[v] = load(b + v * lanes<T>);

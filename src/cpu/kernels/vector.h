@@ -55,6 +55,14 @@ KILN_INLINE V shuffle(V a, V b) {
   return shuffled<Order>(a, b, LaneList<V>());
 }
 
+// Alternates the lanes of a and b, from their first or their second halves.
+template <int half>
+struct Zip {
+  static constexpr int source(int lane, int count) {
+    return half * count / 2 + lane / 2 + lane % 2 * count;
+  }
+};
+
 template <class T>
 KILN_INLINE Vec<T> load(const T* from) {
   return *reinterpret_cast<const typename VectorOf<T, lanes<T>>::Unaligned*>(from);
