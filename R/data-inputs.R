@@ -78,6 +78,9 @@ token_limit <- function(model, i) {
 }
 
 input_sources <- function(model, x, arg = "x") {
+  if (length(model$inputs) == 1L && !is.list(x)) {
+    return(list(input_source(model$inputs[[1L]], x, arg, token_limit(model, 1L))))
+  }
   parts <- split_inputs(model, x, arg)
   args <- input_args(model, arg)
   for (i in seq_along(parts)) {
@@ -97,17 +100,18 @@ check_same_rows <- function(source, first) {
 }
 
 input_source <- function(input, x, arg, limit) {
-  x <- standard_form(x, arg)
   encoding <- input$encoding
-  if (is.null(dim(x)) || length(dim(x)) == 1L) x <- vector_as_matrix(x, input$shape)
+  if (is.object(x) || !is.numeric(x)) x <- standard_form(x, arg)
+  if (length(dim(x)) < 2L) x <- vector_as_matrix(x, input$shape)
   needs_frame <- !is.null(encoding$columns) || !is.null(encoding$terms)
-  source <- if (is.data.frame(x) || (needs_frame && !is_sparse(x))) {
-    frame_source(x, encoding, input$shape, arg)
+  if (is.list(x) || (needs_frame && !isS4(x))) {
+    source <- frame_source(x, encoding, input$shape, arg)
   } else {
-    array_source(with_columns(x, encoding$names, arg), input$shape, arg)
+    if (!is.null(encoding$names)) x <- with_columns(x, encoding$names, arg)
+    source <- array_source(x, input$shape, arg)
   }
-  if (!is.null(encoding$center) && !is.null(source$starts)) abort_sparse_scaling(arg)
-  c(source, list(limit = limit, center = encoding$center, scale = encoding$scale))
+  if (!is.null(encoding$center) && isS4(x)) abort_sparse_scaling(arg)
+  c(source, limit = limit, list(center = encoding$center, scale = encoding$scale))
 }
 
 # One sample if it has the length of one, and otherwise a column.
@@ -150,7 +154,7 @@ check_sample_shape <- function(given, shape, arg) {
 
 array_source <- function(x, shape, arg) {
   dims <- dim(x)
-  check_sample_shape(as.integer(dims[-1L]), shape, arg)
+  if (!identical(dims[-1L], shape)) check_sample_shape(as.integer(dims[-1L]), shape, arg)
   source <- list(name = arg, rows = dims[[1L]], shape = shape, values = x)
   if (isS4(x)) {
     general <- methods::as(methods::as(x, "dMatrix"), "generalMatrix")

@@ -78,7 +78,8 @@ ggml_fit <- function(model, x, y = NULL, epochs = 1, batch_size = 32, validation
     model <- initialized(model, seed)
     model$progress <- c(seed, 0, 0, 0)
   }
-  run_epochs(model, new_session(model, TRUE, pool), feeds, plan)
+  session <- new_session(model, TRUE, pool)
+  run_epochs(model, session, feeds, plan)
 }
 
 refuse_arguments <- function(unusable, reason) {

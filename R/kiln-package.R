@@ -13,4 +13,12 @@
 # State that belongs to the R process.
 the <- new.env(parent = emptyenv())
 
+.onLoad <- function(libname, pkgname) {
+  engines <- list(parsnip = register_parsnip, mlr3 = register_mlr3)
+  for (package in names(engines)) {
+    if (isNamespaceLoaded(package)) engines[[package]]()
+    setHook(packageEvent(package, "onLoad"), engines[[package]])
+  }
+}
+
 .onUnload <- function(libpath) cpp_stop_threads()

@@ -5,6 +5,8 @@ losses <- c(
   crossentropy = "categorical_crossentropy", cross_entropy = "categorical_crossentropy"
 )
 
+optimizers <- c("adam", "adamw", "sgd", "rmsprop")
+
 metric_names <- c(
   "accuracy", "mae", "mse", "rmse", "auc",
   acc = "accuracy", mean_squared_error = "mse", mean_absolute_error = "mae"
@@ -14,7 +16,7 @@ is_classification <- function(loss) endsWith(loss, "crossentropy")
 
 #' Choose how a model learns
 #'
-#' Compiling keeps a model's weights and resets the optimiser's state. The machine code for a step
+#' Compiling keeps a model's weights and resets the optimiser's state. A training step
 #' is planned at the first fit, in a few milliseconds, and reused by every model of that structure.
 #'
 #' Cross-entropy is computed from the logits before a final softmax or sigmoid. A linear output is
@@ -48,17 +50,12 @@ ggml_compile <- function(model, optimizer = "adam", loss = "categorical_crossent
                          accumulation_steps = 1L, loss_weights = NULL, huber_delta = 1,
                          quantile = 0.5) {
   if (length(check_model(model)$layers) == 0L) abort_kiln("argument", "`model` has no layers.")
-  optimizer <- check_choice(optimizer, c("adam", "adamw", "sgd", "rmsprop"))
+  optimizer <- check_choice(optimizer, optimizers)
   if (check_number(momentum, "[0, 1)") > 0 && startsWith(optimizer, "adam")) {
     abort_kiln("argument", "`momentum` is for \"sgd\" and \"rmsprop\".")
   }
   loss <- vapply(for_each_output(loss, model, "loss"), check_choice, "", losses, "loss")
   loss_weights <- for_each_output(loss_weights %||% 1, model, "loss_weights")
-  if (!identical(is_classification(loss), unless_null(model$compilation, {
-    is_classification(model$compilation$loss)
-  }))) {
-    model$targets <- NULL
-  }
   model$compilation <- list(
     optimizer = optimizer, loss = loss,
     metrics = unique(vapply(metrics, check_choice, "", metric_names, "metrics")),

@@ -24,14 +24,15 @@ ready_for <- function(model, x) {
 #' levels(iris$Species)[ggml_predict_classes(model, iris[c(1, 150), ])]
 #' @export
 ggml_predict <- function(model, x, batch_size = 32L, ...) {
-  check_no_dots(...)
+  if (...length() > 0L) check_no_dots(...)
   check_model(model)
   if (!missing(batch_size)) check_count(batch_size)
   if (is.function(x)) {
     return(predict_generated(model, x, batch_size))
   }
   # Without its class, the model's fields are read with no search for methods.
-  model <- unclass(ready_for(model, x))
+  model <- unclass(model)
+  if (!is.null(model$origin)) model <- ready_for(model, x)
   outputs <- cpp_predict(model, input_sources(model, x), batch_size)
   for (i in seq_along(model$targets)) {
     target <- model$targets[[i]]

@@ -13,7 +13,7 @@ layer_table <- function(model) {
     layer = layer_names(model), type = field(function(layer) layer$type, ""),
     units = field(function(layer) layer$config$units %||% layer$config$filters %||% NA_integer_, 0L),
     activation = field(function(layer) layer$config$activation %||% NA_character_, ""),
-    output_shape = field(function(layer) format_shape(layer$output_shape %||% NA), ""),
+    output_shape = field(function(layer) format_shape(layer$output_shape %||% NA_real_), ""),
     params = count(TRUE), trained = count(trained),
     trainable = field(function(layer) layer$trainable, NA)
   )

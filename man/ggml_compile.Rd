@@ -67,7 +67,7 @@ add \code{weight_decay * weight} to the gradient.}
 The compiled model.
 }
 \description{
-Compiling keeps a model's weights and resets the optimiser's state. The machine code for a step
+Compiling keeps a model's weights and resets the optimiser's state. A training step
 is planned at the first fit, in a few milliseconds, and reused by every model of that structure.
 }
 \details{

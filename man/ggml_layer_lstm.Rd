@@ -73,7 +73,7 @@ of \code{units} columns.
 \details{
 \itemize{
 \item LSTM, gates i, f, g, o: \verb{c' = f c + i g} and \verb{h' = o tanh(c')}. The bias of f starts at 1.
-\item GRU, gates z, r, n: n sees \verb{r h} in place of \code{h}, and \verb{h' = h + z (n - h)}.
+\item GRU, gates z, r, n: n sees \code{h * r} in place of \code{h}, and \verb{h' = h + z (n - h)}.
 }
 
 Other activations than the defaults run several times slower.

@@ -1,6 +1,6 @@
 #include "r/bridge.h"
 
-#include <cmath>
+#include <algorithm>
 
 namespace kiln::r {
 namespace {
@@ -50,6 +50,8 @@ double number(SEXP x) {
 
 std::string word(SEXP x) {
   if (TYPEOF(x) != STRSXP || Rf_xlength(x) != 1) fail_type("one string", x);
+  const std::string_view bytes = CHAR(STRING_ELT(x, 0));
+  if (std::ranges::all_of(bytes, [](char c) { return (c & 0x80) == 0; })) return std::string(bytes);
   return cpp11::safe[Rf_translateCharUTF8](STRING_ELT(x, 0));
 }
 
