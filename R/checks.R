@@ -37,19 +37,27 @@ check_shape <- function(x, arg = deparse(substitute(x))) {
 check_number <- function(x, range = "[0, Inf)", arg = deparse(substitute(x))) {
   ends <- as.numeric(strsplit(substr(range, 2L, nchar(range) - 1L), ",", fixed = TRUE)[[1L]])
   closed <- c(startsWith(range, "["), endsWith(range, "]"))
-  valid <- is.numeric(x) && length(x) == 1L && !is.na(x) &&
+  valid <- is.numeric(x) &&
+    length(x) == 1L &&
+    !is.na(x) &&
     all(c(x > ends[1L], x < ends[2L]) | (closed & x == ends))
-  if (!valid) abort_must_be(arg, paste("a number in", range), x)
+  if (!valid) {
+    abort_must_be(arg, paste("a number in", range), x)
+  }
   as.double(x)
 }
 
 check_flag <- function(x, arg = deparse(substitute(x))) {
-  if (!rlang::is_bool(x)) abort_must_be(arg, "TRUE or FALSE", x)
+  if (!rlang::is_bool(x)) {
+    abort_must_be(arg, "TRUE or FALSE", x)
+  }
   x
 }
 
 check_string <- function(x, arg = deparse(substitute(x))) {
-  if (!rlang::is_string(x) || !nzchar(x)) abort_must_be(arg, "one string", x)
+  if (!rlang::is_string(x) || !nzchar(x)) {
+    abort_must_be(arg, "one string", x)
+  }
   x
 }
 
@@ -63,14 +71,21 @@ check_choice <- function(x, choices, arg = deparse(substitute(x))) {
 }
 
 check_model <- function(model, arg = deparse(substitute(model))) {
-  if (!inherits(model, "ggml_model")) abort_must_be(arg, "a kiln model", model)
+  if (!inherits(model, "ggml_model")) {
+    abort_must_be(arg, "a kiln model", model)
+  }
   model
 }
 
 check_no_dots <- function(...) {
   if (...length() > 0L) {
     names <- ...names() %||% ""
-    abort_kiln("argument", "Unknown argument: ", format_names(replace(names, names == "", "...")), ".")
+    abort_kiln(
+      "argument",
+      "Unknown argument: ",
+      format_names(replace(names, names == "", "...")),
+      "."
+    )
   }
 }
 

@@ -22,7 +22,8 @@ abort_kiln <- function(kind, ..., hint = NULL, from = sys.parent()) {
   call <- user_call(force(from))
   rlang::abort(
     c(paste0(...), i = hint),
-    class = c(paste0("kiln_error_", kind), "kiln_error"), call = call
+    class = c(paste0("kiln_error_", kind), "kiln_error"),
+    call = call
   )
 }
 

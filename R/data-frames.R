@@ -12,7 +12,14 @@ column_kind <- function(column, name, arg) {
   }
   if (!(is.numeric(column) || is.logical(column)) || inherits(column, "integer64")) {
     abort_kiln(
-      "type", "Column `", name, "` of `", arg, "` is <", class(column)[1L], ">.",
+      "type",
+      "Column `",
+      name,
+      "` of `",
+      arg,
+      "` is <",
+      class(column)[1L],
+      ">.",
       hint = "Columns may be numeric, logical, factor, character, Date or POSIXct."
     )
   }
@@ -63,7 +70,15 @@ column_features <- function(column, code, name, arg) {
   found <- column_kind(column, name, arg)
   if (found != kind && !all(is.na(column))) {
     abort_kiln(
-      "type", "Column `", name, "` of `", arg, "` is a ", found, ", but the model expects a ", kind,
+      "type",
+      "Column `",
+      name,
+      "` of `",
+      arg,
+      "` is a ",
+      found,
+      ", but the model expects a ",
+      kind,
       "."
     )
   }
@@ -72,8 +87,12 @@ column_features <- function(column, code, name, arg) {
     warn_new_levels(column[which(codes == 0L)], name)
     return(rep(list(codes), code$width))
   }
-  if (found != kind) column <- rep(NA_real_, length(column))
-  if (is.object(column) && is.null(dim(column))) column <- as.numeric(column)
+  if (found != kind) {
+    column <- rep(NA_real_, length(column))
+  }
+  if (is.object(column) && is.null(dim(column))) {
+    column <- as.numeric(column)
+  }
   check_sample_shape(NCOL(column), code$width %||% 1L, paste0(arg, "$", name))
   if (is.null(dim(column))) list(column) else lapply(seq_len(ncol(column)), function(j) column[, j])
 }
@@ -85,8 +104,11 @@ warn_new_levels <- function(values, name) {
   rlang::warn(
     c(
       paste0(
-        "Column `", name, "` has levels that the model was not fitted with: ",
-        format_names(unique(as.character(values)), "\""), "."
+        "Column `",
+        name,
+        "` has levels that the model was not fitted with: ",
+        format_names(unique(as.character(values)), "\""),
+        "."
       ),
       i = "They count as none of the known levels."
     ),
@@ -110,10 +132,17 @@ frame_source <- function(x, encoding, shape, arg) {
   codes <- encoding$columns %||% vector("list", length(columns))
   features <- Map(column_features, columns, codes, names(columns), arg)
   check_sample_shape(sum(lengths(features)), shape, arg)
-  levels <- Map(function(code, n) if (is.null(code$levels)) integer(n) else seq_len(n), codes, lengths(features))
+  levels <- Map(
+    function(code, n) if (is.null(code$levels)) integer(n) else seq_len(n),
+    codes,
+    lengths(features)
+  )
   list(
-    name = arg, rows = nrow(x), shape = shape,
-    values = unlist(features, recursive = FALSE, use.names = FALSE), levels = unlist(levels),
+    name = arg,
+    rows = nrow(x),
+    shape = shape,
+    values = unlist(features, recursive = FALSE, use.names = FALSE),
+    levels = unlist(levels),
     labels = rep(names(columns), lengths(features))
   )
 }

@@ -27,7 +27,9 @@
 ggml_image_generator <- function(path, size, channels = 3L, chunk_size = 256L, shuffle = TRUE) {
   size <- check_sizes(size, 2L)
   chunk_size <- check_count(chunk_size)
-  if (!check_count(channels) %in% c(1L, 3L)) abort_must_be("channels", "1 or 3", channels)
+  if (!check_count(channels) %in% c(1L, 3L)) {
+    abort_must_be("channels", "1 or 3", channels)
+  }
   files <- list.files(check_string(path), "[.](jpe?g|png)$", recursive = TRUE, ignore.case = TRUE)
   if (length(files) == 0L || !all(grepl("/", files, fixed = TRUE))) {
     abort_kiln("file", "`path` must hold JPEG or PNG files, all in subfolders named by class.")
@@ -71,7 +73,9 @@ read_image <- function(file, size, channels) {
   }
   image <- matrix(image, ncol = planes)
   # The luma weights of ITU-R BT.601.
-  if (planes > channels) image <- image %*% c(0.299, 0.587, 0.114)
+  if (planes > channels) {
+    image <- image %*% c(0.299, 0.587, 0.114)
+  }
   rep_len(image, prod(size, channels))
 }
 
@@ -88,7 +92,9 @@ generator_reader <- function(generator, least = 2L) {
   function(index, peek = FALSE) {
     parts <- held$parts %||% if (length(formals(generator)) > 0L) generator(index) else generator()
     held$parts <- if (peek) parts
-    if (is.null(parts) && index == 1L) abort_kiln("shape", "The generator gave no data.")
+    if (is.null(parts) && index == 1L) {
+      abort_kiln("shape", "The generator gave no data.")
+    }
     unless_null(parts, check_sample_list(parts, "generator()", least))
   }
 }

@@ -21,13 +21,20 @@ standard_form <- function(x, arg) {
   if (is.numeric(x) && !is.object(x) || is.data.frame(x) || is_sparse(x)) {
     return(x)
   }
-  if (isS4(x) && inherits(x, "Matrix")) x <- as.matrix(x)
+  if (isS4(x) && inherits(x, "Matrix")) {
+    x <- as.matrix(x)
+  }
   if (is.atomic(x) && length(x) > 0L && is.null(dim(x)) && (is.object(x) || is.character(x))) {
     return(list2DF(list(x = x)))
   }
   if (!(is.numeric(x) || is.logical(x)) || inherits(x, "integer64")) {
     abort_kiln(
-      "type", "`", arg, "` must be a numeric array or a data frame, not ", format_value(x), "."
+      "type",
+      "`",
+      arg,
+      "` must be a numeric array or a data frame, not ",
+      format_value(x),
+      "."
     )
   }
   x
@@ -43,7 +50,9 @@ learn_inputs <- function(model, x, rows, standardize, terms = NULL) {
   args <- input_args(model, "x")
   for (i in seq_along(parts)) {
     input <- model$inputs[[i]]
-    if (!is.null(input$encoding)) next
+    if (!is.null(input$encoding)) {
+      next
+    }
     part <- standard_form(parts[[i]], args[i])
     encoding <- list(terms = terms)
     if (is.data.frame(part)) {
@@ -64,7 +73,9 @@ learn_inputs <- function(model, x, rows, standardize, terms = NULL) {
 
 data_shape <- function(x, encoding, arg) {
   shape <- if (is.data.frame(x)) sum(column_widths(encoding)) else dim(x)[-1L]
-  if (any(shape == 0L)) abort_kiln("shape", "`", arg, "` has no columns.")
+  if (any(shape == 0L)) {
+    abort_kiln("shape", "`", arg, "` has no columns.")
+  }
   if (length(shape) == 0L) 1L else shape
 }
 
@@ -72,7 +83,9 @@ data_shape <- function(x, encoding, arg) {
 token_limit <- function(model, i) {
   limit <- if (model$inputs[[i]]$dtype == "int32") 2^24
   for (layer in model$layers) {
-    if (layer$type == "embedding" && layer$parents == i) limit <- min(limit, layer$config$vocab_size)
+    if (layer$type == "embedding" && layer$parents == i) {
+      limit <- min(limit, layer$config$vocab_size)
+    }
   }
   limit
 }
@@ -93,24 +106,40 @@ input_sources <- function(model, x, arg = "x") {
 check_same_rows <- function(source, first) {
   if (source$rows != first$rows) {
     abort_kiln(
-      "shape", "`", source$name, "` has ", format_count(source$rows), " rows, but `", first$name,
-      "` has ", format_count(first$rows), "."
+      "shape",
+      "`",
+      source$name,
+      "` has ",
+      format_count(source$rows),
+      " rows, but `",
+      first$name,
+      "` has ",
+      format_count(first$rows),
+      "."
     )
   }
 }
 
 input_source <- function(input, x, arg, limit) {
   encoding <- input$encoding
-  if (is.object(x) || !is.numeric(x)) x <- standard_form(x, arg)
-  if (length(dim(x)) < 2L) x <- vector_as_matrix(x, input$shape)
+  if (is.object(x) || !is.numeric(x)) {
+    x <- standard_form(x, arg)
+  }
+  if (length(dim(x)) < 2L) {
+    x <- vector_as_matrix(x, input$shape)
+  }
   needs_frame <- !is.null(encoding$columns) || !is.null(encoding$terms)
   if (is.list(x) || (needs_frame && !isS4(x))) {
     source <- frame_source(x, encoding, input$shape, arg)
   } else {
-    if (!is.null(encoding$names)) x <- with_columns(x, encoding$names, arg)
+    if (!is.null(encoding$names)) {
+      x <- with_columns(x, encoding$names, arg)
+    }
     source <- array_source(x, input$shape, arg)
   }
-  if (!is.null(encoding$center) && isS4(x)) abort_sparse_scaling(arg)
+  if (!is.null(encoding$center) && isS4(x)) {
+    abort_sparse_scaling(arg)
+  }
   c(source, limit = limit, list(center = encoding$center, scale = encoding$scale))
 }
 
@@ -148,13 +177,22 @@ check_sample_shape <- function(given, shape, arg) {
     abort_kiln("shape", "`", arg, "` has ", given, " columns, but the model has ", shape, ".")
   }
   abort_kiln(
-    "shape", "`", arg, "` must be N x ", format_shape(shape), ", not N x ", format_shape(given), "."
+    "shape",
+    "`",
+    arg,
+    "` must be N x ",
+    format_shape(shape),
+    ", not N x ",
+    format_shape(given),
+    "."
   )
 }
 
 array_source <- function(x, shape, arg) {
   dims <- dim(x)
-  if (!identical(dims[-1L], shape)) check_sample_shape(as.integer(dims[-1L]), shape, arg)
+  if (!identical(dims[-1L], shape)) {
+    check_sample_shape(as.integer(dims[-1L]), shape, arg)
+  }
   source <- list(name = arg, rows = dims[[1L]], shape = shape, values = x)
   if (isS4(x)) {
     general <- methods::as(methods::as(x, "dMatrix"), "generalMatrix")
@@ -171,15 +209,22 @@ abort_sparse_scaling <- function(arg) {
 
 # Centres and scales for the features of a table. Dates always get them, being far from zero.
 feature_scales <- function(source, encoding, rows, standardize) {
-  if (!is.null(source$starts)) abort_sparse_scaling(source$name)
+  if (!is.null(source$starts)) {
+    abort_sparse_scaling(source$name)
+  }
   if (length(source$shape) > 1L) {
     abort_kiln(
-      "argument", "`standardize` is for tables.",
+      "argument",
+      "`standardize` is for tables.",
       hint = "Use `ggml_layer_normalization()` for images and sequences."
     )
   }
   kinds <- vapply(encoding$columns, function(column) column$kind %||% "number", "")
-  if (length(kinds) > 0L) kinds <- rep(kinds, column_widths(encoding)) else kinds <- "number"
+  if (length(kinds) > 0L) {
+    kinds <- rep(kinds, column_widths(encoding))
+  } else {
+    kinds <- "number"
+  }
   scaled <- rep_len(kinds %in% c("date", "time", if (standardize) "number"), source$shape)
   if (!any(scaled)) {
     return(NULL)
@@ -193,17 +238,25 @@ feature_scales <- function(source, encoding, rows, standardize) {
 }
 
 center_and_scale <- function(x, rows) {
-  if (rows < length(x)) x <- x[seq_len(rows)]
+  if (rows < length(x)) {
+    x <- x[seq_len(rows)]
+  }
   scale <- stats::sd(x)
   c(sum(x, 0) / rows, if (is.finite(scale) && scale > 0) scale else 1)
 }
 
 # Converts a source for training, which allows no missing value.
 new_table <- function(source) {
-  cpp_table(source) %||% abort_kiln(
-    "value", "`", source$name, "` has missing or infinite values in ", incomplete_part(source), ".",
-    hint = "Remove those rows or fill them in."
-  )
+  cpp_table(source) %||%
+    abort_kiln(
+      "value",
+      "`",
+      source$name,
+      "` has missing or infinite values in ",
+      incomplete_part(source),
+      ".",
+      hint = "Remove those rows or fill them in."
+    )
 }
 
 incomplete_part <- function(source) {
@@ -216,7 +269,8 @@ incomplete_part <- function(source) {
   if (length(source$shape) > 1L) {
     return(paste("row", format_names(format_count(sort(unique(bad %% source$rows + 1))), "")))
   }
-  columns <- unique(if (is.null(source$starts)) bad %/% source$rows else source$columns[bad + 1]) + 1
+  columns <- unique(if (is.null(source$starts)) bad %/% source$rows else source$columns[bad + 1]) +
+    1
   labels <- source$labels %||% colnames(values)
   paste("column", if (is.null(labels)) format_names(columns, "") else format_names(labels[columns]))
 }

@@ -14,22 +14,29 @@ is_labels <- function(y) is.factor(y) || is.character(y) || is.logical(y)
 
 # A vector of labels, or a numeric array with samples first.
 standard_target <- function(y, arg) {
-  if (is.data.frame(y)) y <- if (length(y) == 1L) y[[1L]] else as.matrix(y)
-  if (isS4(y) && inherits(y, "Matrix")) y <- as.matrix(y)
+  if (is.data.frame(y)) {
+    y <- if (length(y) == 1L) y[[1L]] else as.matrix(y)
+  }
+  if (isS4(y) && inherits(y, "Matrix")) {
+    y <- as.matrix(y)
+  }
   if (!is_labels(y) && !is.numeric(y) || inherits(y, "integer64")) {
     abort_kiln("type", "`", arg, "` must be numeric or a factor, not ", format_value(y), ".")
   }
   if (length(dim(y)) < 2L && is_labels(y)) {
     return(y)
   }
-  if (is.character(y)) abort_kiln("type", "`", arg, "` has several columns, so must be numeric.")
+  if (is.character(y)) {
+    abort_kiln("type", "`", arg, "` has several columns, so must be numeric.")
+  }
   if (length(dim(y)) < 2L) matrix(as.numeric(y), ncol = 1L) else y
 }
 
 # Whether `y` gives a class for each position of an output of `shape`, not a value for each cell.
 holds_classes <- function(y, shape, loss) {
   classes <- shape[length(shape)]
-  classes > 1L && (is.null(dim(y)) || is_classification(loss) && prod(dim(y)[-1L]) * classes == prod(shape))
+  classes > 1L &&
+    (is.null(dim(y)) || is_classification(loss) && prod(dim(y)[-1L]) * classes == prod(shape))
 }
 
 learn_target <- function(y, shape, loss, rows, standardize) {
@@ -54,9 +61,18 @@ target_levels <- function(y, classes, loss) {
     abort_kiln("type", "`y` holds classes, but the `loss` \"", loss, "\" needs numbers.")
   }
   levels <- if (is.logical(y)) c("FALSE", "TRUE") else levels_of(y)
-  if (length(levels) > max(classes, 2L)) levels <- intersect(levels, as.character(y))
+  if (length(levels) > max(classes, 2L)) {
+    levels <- intersect(levels, as.character(y))
+  }
   if (length(levels) != max(classes, 2L)) {
-    abort_kiln("shape", "`y` has ", length(levels), " classes, but the output has ", classes, " units.")
+    abort_kiln(
+      "shape",
+      "`y` has ",
+      length(levels),
+      " classes, but the output has ",
+      classes,
+      " units."
+    )
   }
   levels
 }
@@ -64,7 +80,14 @@ target_levels <- function(y, classes, loss) {
 learn_targets <- function(model, y, rows, standardize) {
   if (is.null(model$targets)) {
     parts <- lapply(split_targets(model, y, "y"), standard_target, "y")
-    model$targets <- Map(learn_target, parts, output_shapes(model), model$compilation$loss, rows, standardize)
+    model$targets <- Map(
+      learn_target,
+      parts,
+      output_shapes(model),
+      model$compilation$loss,
+      rows,
+      standardize
+    )
   }
   model
 }
@@ -78,8 +101,12 @@ class_numbers <- function(y, target, classes, loss, arg) {
   codes <- level_codes(y, levels)
   if (any(codes == 0L, na.rm = TRUE)) {
     abort_kiln(
-      "value", "`", arg, "` has classes that the model was not fitted with: ",
-      format_names(unique(as.character(y[which(codes == 0L)])), "\""), "."
+      "value",
+      "`",
+      arg,
+      "` has classes that the model was not fitted with: ",
+      format_names(unique(as.character(y[which(codes == 0L)])), "\""),
+      "."
     )
   }
   matrix(codes - 1L, ncol = 1L)
@@ -95,7 +122,11 @@ unflattened <- function(y, shape) {
 }
 
 check_target_range <- function(y, loss, arg) {
-  most <- if (is_classification(loss)) 1 else if (loss == "poisson") Inf
+  most <- if (is_classification(loss)) {
+    1
+  } else if (loss == "poisson") {
+    Inf
+  }
   if (!is.null(most) && length(y) > 0L && isTRUE(min(y) < 0 || max(y) > most)) {
     abort_kiln("value", "`", arg, "` must lie from 0 to ", most, " for the `loss` \"", loss, "\".")
   }
@@ -105,19 +136,25 @@ target_source <- function(y, target, shape, loss, arg) {
   y <- standard_target(y, arg)
   classes <- shape[length(shape)]
   indexed <- holds_classes(y, shape, loss)
-  if (indexed || is.null(dim(y))) y <- class_numbers(y, target, classes, loss, arg)
+  if (indexed || is.null(dim(y))) {
+    y <- class_numbers(y, target, classes, loss, arg)
+  }
   if (indexed) {
     shape[length(shape)] <- 1L
     return(c(array_source(y, shape, arg), limit = classes, indexed = TRUE))
   }
-  if (setequal(colnames(y), target$names)) y <- with_columns(y, target$names, arg)
+  if (setequal(colnames(y), target$names)) {
+    y <- with_columns(y, target$names, arg)
+  }
   source <- array_source(unflattened(y, shape), shape, arg)
   check_target_range(y, loss, arg)
   c(source, indexed = FALSE, center = target$center, scale = target$scale)
 }
 
 target_sources <- function(model, y, arg = "y") {
-  if (is.null(y)) abort_kiln("argument", "`", arg, "` is missing.")
+  if (is.null(y)) {
+    abort_kiln("argument", "`", arg, "` is missing.")
+  }
   parts <- split_targets(model, y, arg)
   args <- if (length(parts) == 1L) arg else paste0(arg, "[[", seq_along(parts), "]]")
   targets <- model$targets %||% vector("list", length(parts))

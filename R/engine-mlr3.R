@@ -1,5 +1,7 @@
 register_mlr3 <- function(...) {
-  for (type in c("classif", "regr")) mlr3::mlr_learners$add(paste0(type, ".ggml"), learner_class(type))
+  for (type in c("classif", "regr")) {
+    mlr3::mlr_learners$add(paste0(type, ".ggml"), learner_class(type))
+  }
   mlr3 <- asNamespace("mlr3")
   registerS3method("marshal_model", "kiln_tabular_fit", marshal_fit, mlr3)
   registerS3method("unmarshal_model", "kiln_tabular_fit_marshaled", unmarshal_fit, mlr3)
@@ -7,7 +9,10 @@ register_mlr3 <- function(...) {
 
 marshal_fit <- function(model, inplace = FALSE, ...) {
   model$model <- ggml_marshal_model(model$model)
-  structure(list(marshaled = model, packages = "kiln"), class = c("kiln_tabular_fit_marshaled", "marshaled"))
+  structure(
+    list(marshaled = model, packages = "kiln"),
+    class = c("kiln_tabular_fit_marshaled", "marshaled")
+  )
 }
 
 unmarshal_fit <- function(model, inplace = FALSE, ...) {
@@ -19,7 +24,8 @@ unmarshal_fit <- function(model, inplace = FALSE, ...) {
 learner_parameters <- function() {
   tuned_epochs <- paradox::p_int(
     1L,
-    tags = c("train", "internal_tuning"), disable_in_tune = list(patience = NULL),
+    tags = c("train", "internal_tuning"),
+    disable_in_tune = list(patience = NULL),
     aggr = function(x) as.integer(ceiling(mean(unlist(x)))),
     in_tune_fn = function(domain, param_vals) domain$upper
   )
@@ -48,7 +54,9 @@ train_learner <- function(learner, task, weights) {
   pars <- learner$param_set$get_values(tags = "train")
   given <- list(x = task_predictors(task), y = task$truth(), weights = weights)
   held <- if (!is.null(learner$validate)) task$internal_valid_task
-  if (!is.null(held)) given$validation_data <- list(task_predictors(held), held$truth())
+  if (!is.null(held)) {
+    given$validation_data <- list(task_predictors(held), held$truth())
+  }
   if (!is.null(learner$model_fn)) {
     given$model_fn <- function(n_features, n_out) learner$model_fn(task, n_features, n_out, pars)
   }
@@ -66,7 +74,10 @@ learner_prediction <- function(learner, task) {
     return(list(response = scores[, 1L]))
   }
   colnames(scores) <- levels <- learner$model$class_names
-  c(list(response = most_probable(scores, levels)), if (learner$predict_type == "prob") list(prob = scores))
+  c(
+    list(response = most_probable(scores, levels)),
+    if (learner$predict_type == "prob") list(prob = scores)
+  )
 }
 
 validation_scores <- function(model) {
@@ -88,16 +99,33 @@ learner_class <- function(task_type) {
     if (classifies) "LearnerClassifGGML" else "LearnerRegrGGML",
     inherit = if (classifies) mlr3::LearnerClassif else mlr3::LearnerRegr,
     public = list(
-      model_fn = NULL, training_fn = NULL,
+      model_fn = NULL,
+      training_fn = NULL,
       initialize = function() {
         super$initialize(
-          id = paste0(task_type, ".ggml"), param_set = learner_parameters(),
+          id = paste0(task_type, ".ggml"),
+          param_set = learner_parameters(),
           predict_types = c("response", if (classifies) "prob"),
-          feature_types = c("logical", "integer", "numeric", "character", "factor", "ordered", "POSIXct", "Date"),
-          properties = c(
-            "weights", "validation", "internal_tuning", "marshal", if (classifies) c("twoclass", "multiclass")
+          feature_types = c(
+            "logical",
+            "integer",
+            "numeric",
+            "character",
+            "factor",
+            "ordered",
+            "POSIXct",
+            "Date"
           ),
-          packages = "kiln", label = "Neural network", man = "kiln::kiln_mlp"
+          properties = c(
+            "weights",
+            "validation",
+            "internal_tuning",
+            "marshal",
+            if (classifies) c("twoclass", "multiclass")
+          ),
+          packages = "kiln",
+          label = "Neural network",
+          man = "kiln::kiln_mlp"
         )
       },
       marshal = function(...) mlr3::learner_marshal(.learner = self, ...),
@@ -111,7 +139,9 @@ learner_class <- function(task_type) {
       internal_valid_scores = function() self$state$internal_valid_scores,
       internal_tuned_values = function() self$state$internal_tuned_values,
       validate = function(rhs) {
-        if (!missing(rhs)) private$.validate <- mlr3::assert_validate(rhs)
+        if (!missing(rhs)) {
+          private$.validate <- mlr3::assert_validate(rhs)
+        }
         private$.validate
       }
     ),

@@ -30,14 +30,36 @@
 #' fitted <- kiln_mlp(iris[1:4], iris$Species)
 #' predict(fitted, iris[c(1, 150), ], type = "prob")
 #' @export
-kiln_mlp <- function(x, y, weights = NULL, hidden_layers = c(128L, 64L), epochs = NULL,
-                     batch_size = 32L, dropout = 0.2, activation = "relu", optimizer = "adam",
-                     learning_rate = 0.001, penalty = 0, max_grad_norm = Inf, validation_split = 0,
-                     validation_data = NULL, patience = NULL, verbose = 0L, backend = "auto",
-                     callbacks = list(), seed = NULL, model_fn = NULL, training_fn = NULL) {
+kiln_mlp <- function(
+  x,
+  y,
+  weights = NULL,
+  hidden_layers = c(128L, 64L),
+  epochs = NULL,
+  batch_size = 32L,
+  dropout = 0.2,
+  activation = "relu",
+  optimizer = "adam",
+  learning_rate = 0.001,
+  penalty = 0,
+  max_grad_norm = Inf,
+  validation_split = 0,
+  validation_data = NULL,
+  patience = NULL,
+  verbose = 0L,
+  backend = "auto",
+  callbacks = list(),
+  seed = NULL,
+  model_fn = NULL,
+  training_fn = NULL
+) {
   started <- Sys.time()
-  if (!is.null(seed)) local_seed(seed, environment())
-  if (is.character(y) || is.logical(y)) y <- factor(y)
+  if (!is.null(seed)) {
+    local_seed(seed, environment())
+  }
+  if (is.character(y) || is.logical(y)) {
+    y <- factor(y)
+  }
   features <- data_shape(x, if (is.data.frame(x)) frame_encoding(x, NULL, "x"), "x")
   outputs <- if (is.factor(y)) nlevels(y) else NCOL(y)
   model <- if (is.null(model_fn)) {
@@ -47,9 +69,12 @@ kiln_mlp <- function(x, y, weights = NULL, hidden_layers = c(128L, 64L), epochs 
     check_model(model_fn(features, outputs), "model_fn()")
   }
   model <- ggml_compile(
-    with_penalty(model, check_number(penalty)), optimizer,
-    loss = if (is.factor(y)) "categorical_crossentropy" else "mse", backend = backend,
-    learning_rate = learning_rate %||% 0.001, max_grad_norm = max_grad_norm
+    with_penalty(model, check_number(penalty)),
+    optimizer,
+    loss = if (is.factor(y)) "categorical_crossentropy" else "mse",
+    backend = backend,
+    learning_rate = learning_rate %||% 0.001,
+    max_grad_norm = max_grad_norm
   )
   if (!is.null(patience)) {
     if (validation_split == 0 && is.null(validation_data)) {
@@ -59,12 +84,21 @@ kiln_mlp <- function(x, y, weights = NULL, hidden_layers = c(128L, 64L), epochs 
     callbacks <- c(check_callbacks(callbacks), list(stopping))
   }
   data <- list(x = x, y = y, weights = unless_null(weights, as.numeric(weights)))
-  if (check_number(validation_split, "[0, 1)") > 0) data <- shuffled_rows(data)
+  if (check_number(validation_split, "[0, 1)") > 0) {
+    data <- shuffled_rows(data)
+  }
   model <- if (is.null(training_fn)) {
     ggml_fit(
-      model, data$x, data$y, epochs %||% enough_epochs(NROW(x), check_count(batch_size)), batch_size,
-      validation_split, validation_data,
-      sample_weight = data$weights, verbose = verbose, callbacks = callbacks,
+      model,
+      data$x,
+      data$y,
+      epochs %||% enough_epochs(NROW(x), check_count(batch_size)),
+      batch_size,
+      validation_split,
+      validation_data,
+      sample_weight = data$weights,
+      verbose = verbose,
+      callbacks = callbacks,
       standardize = !is_sparse(x)
     )
   } else {
@@ -74,8 +108,11 @@ kiln_mlp <- function(x, y, weights = NULL, hidden_layers = c(128L, 64L), epochs 
   }
   structure(
     list(
-      model = model, mode = if (is.factor(y)) "classification" else "regression",
-      class_names = levels(y), feature_names = colnames(x), n_features = features,
+      model = model,
+      mode = if (is.factor(y)) "classification" else "regression",
+      class_names = levels(y),
+      feature_names = colnames(x),
+      n_features = features,
       fit_time = as.numeric(Sys.time() - started, units = "secs")
     ),
     class = c("kiln_tabular_fit", "ggmlr_parsnip_model")
@@ -105,7 +142,13 @@ enough_epochs <- function(rows, batch_size) {
 shuffled_rows <- function(data) {
   order <- sample.int(NROW(data$x))
   lapply(data, function(part) {
-    if (NROW(part) != length(order)) part else if (is.null(dim(part))) part[order] else part[order, , drop = FALSE]
+    if (NROW(part) != length(order)) {
+      part
+    } else if (is.null(dim(part))) {
+      part[order]
+    } else {
+      part[order, , drop = FALSE]
+    }
   })
 }
 
@@ -127,9 +170,13 @@ local_seed <- function(seed, frame) {
 
 # Probabilities with a column for each class, or the predicted numbers.
 tabular_scores <- function(object, new_data) {
-  if (!is.null(object$terms)) new_data <- term_frame(object$terms, new_data, "new_data")
+  if (!is.null(object$terms)) {
+    new_data <- term_frame(object$terms, new_data, "new_data")
+  }
   scores <- ggml_predict(object$model, new_data)
-  if (object$mode == "regression" || last_activation(object$model, object$model$outputs) != "linear") {
+  if (
+    object$mode == "regression" || last_activation(object$model, object$model$outputs) != "linear"
+  ) {
     return(scores)
   }
   weights <- exp(scores - scores[cbind(seq_len(nrow(scores)), max.col(scores, "first"))])
@@ -182,10 +229,15 @@ generics::glance
 glance.kiln_tabular_fit <- function(x, ...) {
   model <- x$model
   as_tibble(list(
-    mode = x$mode, n_features = x$n_features, n_layers = length(model$layers),
-    total_params = sum(layer_table(model)$params), optimizer = model$compilation$optimizer,
-    loss = model$compilation$loss, backend = ggml_model_backend(model),
-    epochs = length(model$history$epochs), fit_time = x$fit_time,
+    mode = x$mode,
+    n_features = x$n_features,
+    n_layers = length(model$layers),
+    total_params = sum(layer_table(model)$params),
+    optimizer = model$compilation$optimizer,
+    loss = model$compilation$loss,
+    backend = ggml_model_backend(model),
+    epochs = length(model$history$epochs),
+    fit_time = x$fit_time,
     final_loss = utils::tail(c(NA, model$history$train_loss), 1L)
   ))
 }

@@ -1,14 +1,21 @@
 hooks <- c("on_epoch_begin", "on_epoch_end")
 
 check_callbacks <- function(callbacks) {
-  if (any(names(callbacks) %in% hooks)) callbacks <- list(callbacks)
+  if (any(names(callbacks) %in% hooks)) {
+    callbacks <- list(callbacks)
+  }
   is_callback <- function(callback) {
-    is.list(callback) && any(names(callback) %in% hooks) &&
+    is.list(callback) &&
+      any(names(callback) %in% hooks) &&
       all(grep("^on_", names(callback), value = TRUE) %in% hooks) &&
       all(vapply(callback[names(callback) %in% hooks], is.function, NA))
   }
   if (!all(vapply(as.list(callbacks), is_callback, NA))) {
-    abort_must_be("callbacks", "lists with the functions `on_epoch_begin` or `on_epoch_end`", callbacks)
+    abort_must_be(
+      "callbacks",
+      "lists with the functions `on_epoch_begin` or `on_epoch_end`",
+      callbacks
+    )
   }
   callbacks
 }
@@ -35,7 +42,11 @@ improvement_watch <- function(key, monitor, min_delta, mode) {
       return(NA)
     }
     seen <- state$memory[[key]] %||% list(best = Inf, wait = 0L)
-    if (score < seen$best - min_delta) seen <- list(best = score, wait = 0L) else seen$wait <- seen$wait + 1L
+    if (score < seen$best - min_delta) {
+      seen <- list(best = score, wait = 0L)
+    } else {
+      seen$wait <- seen$wait + 1L
+    }
     state$memory[[key]] <- seen
     seen$wait
   }
@@ -72,16 +83,25 @@ improvement_watch <- function(key, monitor, min_delta, mode) {
 #'     epochs = 100, validation_split = 0.2, callbacks = list(stop_early)
 #'   )
 #' @export
-ggml_callback_early_stopping <- function(monitor = "val_loss", patience = 5, min_delta = 0,
-                                         mode = "auto", restore_best_weights = FALSE) {
+ggml_callback_early_stopping <- function(
+  monitor = "val_loss",
+  patience = 5,
+  min_delta = 0,
+  mode = "auto",
+  restore_best_weights = FALSE
+) {
   key <- rlang::hash(list("early stopping", monitor, patience, min_delta, mode))
   waited <- improvement_watch(key, monitor, min_delta, mode)
   patience <- check_count(patience, 0L)
   check_flag(restore_best_weights)
   list(on_epoch_end = function(epoch, logs, state) {
     wait <- waited(logs, state)
-    if (isTRUE(wait >= max(patience, 1L))) state$stop <- TRUE
-    if (isTRUE(wait == 0L)) state$memory$best_epoch <- epoch
+    if (isTRUE(wait >= max(patience, 1L))) {
+      state$stop <- TRUE
+    }
+    if (isTRUE(wait == 0L)) {
+      state$memory$best_epoch <- epoch
+    }
     if (isTRUE(wait == 0L) && restore_best_weights) {
       state$memory$best_weights <- ggml_get_weights(state$model(with_state = FALSE))
     }
@@ -90,15 +110,22 @@ ggml_callback_early_stopping <- function(monitor = "val_loss", patience = 5, min
 
 with_best_weights <- function(model, state) {
   best <- state$memory$best_weights
-  if (!is.null(best) && state$memory$best_epoch < length(state$logs)) model <- ggml_set_weights(model, best)
+  if (!is.null(best) && state$memory$best_epoch < length(state$logs)) {
+    model <- ggml_set_weights(model, best)
+  }
   model$best_epoch <- state$memory$best_epoch
   model
 }
 
 #' @rdname ggml_callback_early_stopping
 #' @export
-ggml_callback_checkpoint <- function(path, every = 1L, best_only = FALSE, monitor = "val_loss",
-                                     mode = "auto") {
+ggml_callback_checkpoint <- function(
+  path,
+  every = 1L,
+  best_only = FALSE,
+  monitor = "val_loss",
+  mode = "auto"
+) {
   check_folder_of(path)
   every <- check_count(every)
   check_flag(best_only)

@@ -12,9 +12,13 @@ release_pool <- function(pool) cpp_release(pool$handles)
 
 sample_sources <- function(model, x, y, sample_weight, args = c("x", "y")) {
   inputs <- input_sources(model, x, args[1L])
-  if (inputs[[1L]]$rows == 0L) abort_kiln("shape", "`", args[1L], "` has no rows.")
+  if (inputs[[1L]]$rows == 0L) {
+    abort_kiln("shape", "`", args[1L], "` has no rows.")
+  }
   targets <- target_sources(model, y %||% formula_response(model, x, args[1L]), args[2L])
-  for (target in targets) check_same_rows(target, inputs[[1L]])
+  for (target in targets) {
+    check_same_rows(target, inputs[[1L]])
+  }
   if (!is.null(sample_weight)) {
     check_same_rows(list(name = "sample_weight", rows = length(sample_weight)), inputs[[1L]])
     sample_weight <- as.numeric(check_weights(sample_weight, "sample_weight"))
@@ -23,7 +27,9 @@ sample_sources <- function(model, x, y, sample_weight, args = c("x", "y")) {
 }
 
 formula_response <- function(model, data, arg) {
-  if (!is.null(model$response) && is.data.frame(data)) evaluate_terms(model$response, data, arg)[[1L]]
+  if (!is.null(model$response) && is.data.frame(data)) {
+    evaluate_terms(model$response, data, arg)[[1L]]
+  }
 }
 
 sample_tables <- function(samples, pool) {
@@ -38,7 +44,9 @@ new_chunk <- function(model, samples, tables, rows, class_weight, pool, normaliz
   }
   if (!is.null(weights)) {
     average <- if (normalize) mean(weights[rows[1L]:rows[2L]]) else 1
-    if (average == 0) abort_kiln("value", "`sample_weight` or `class_weight` is zero for every row.")
+    if (average == 0) {
+      abort_kiln("value", "`sample_weight` or `class_weight` is zero for every row.")
+    }
     source <- array_source(matrix(weights / average), 1L, "sample_weight")
     tables <- c(tables, pooled(new_table(source), pool))
   }

@@ -6,7 +6,8 @@ new_fit_state <- function(model, plan) {
   state$stop <- isTRUE(saved$stop)
   state$nepoch <- plan$epochs
   state$lr_ud <- new_rates(
-    saved$learning_rate %||% model$compilation$learning_rate, model$compilation$optimizer
+    saved$learning_rate %||% model$compilation$learning_rate,
+    model$compilation$optimizer
   )
   state$base_rate <- model$compilation$learning_rate
   state$memory <- saved$memory %||% list()
@@ -20,7 +21,9 @@ run_epochs <- function(model, session, feeds, plan) {
     now <- session_model(session, model, with_state)
     now$history <- new_history(state$logs)
     now$resume <- list(
-      learning_rate = current_rate(state$lr_ud), memory = state$memory, stop = isTRUE(state$stop)
+      learning_rate = current_rate(state$lr_ud),
+      memory = state$memory,
+      stop = isTRUE(state$stop)
     )
     now
   }
@@ -55,13 +58,17 @@ run_epoch <- function(session, feeds, plan, state, progress) {
   rate <- current_rate(state$lr_ud)
   training <- run_feed(session, feeds$training, plan$batch_size, rate, plan$shuffle, progress$step)
   validation <- training * NA_real_
-  if (!is.null(feeds$validation)) validation <- run_feed(session, feeds$validation, plan$batch_size)
+  if (!is.null(feeds$validation)) {
+    validation <- run_feed(session, feeds$validation, plan$batch_size)
+  }
   logs <- c(training, validation)
   names(logs) <- paste0(rep(c("train_", "val_"), each = length(training)), names(logs))
   state$logs[[epoch]] <- logs
   progress$end(epoch, logs)
   call_back(plan$callbacks, "on_epoch_end", epoch, as.list(logs), state)
   # Saved last, so that a checkpoint has what every callback learnt from this epoch.
-  for (path in state$checkpoints) ggml_save_model(state$model(), path)
+  for (path in state$checkpoints) {
+    ggml_save_model(state$model(), path)
+  }
   state$checkpoints <- NULL
 }

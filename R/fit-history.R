@@ -41,7 +41,9 @@ ggml_training_history <- function(object, format = c("wide", "long"), ...) {
   }
   scores <- rep(names(wide)[-1L], each = nrow(wide))
   data.frame(
-    epoch = wide$epoch, metric = sub("^[a-z]+_", "", scores), split = sub("_.*", "", scores),
+    epoch = wide$epoch,
+    metric = sub("^[a-z]+_", "", scores),
+    split = sub("_.*", "", scores),
     value = as.numeric(unlist(wide[-1L]))
   )
 }
@@ -55,9 +57,16 @@ as.data.frame.ggml_history <- function(x, ...) {
 #' @export
 print.ggml_history <- function(x, ...) {
   table <- as.data.frame(x)
-  cat("Training history: ", nrow(table), if (nrow(table) == 1L) " epoch\n" else " epochs\n", sep = "")
+  cat(
+    "Training history: ",
+    nrow(table),
+    if (nrow(table) == 1L) " epoch\n" else " epochs\n",
+    sep = ""
+  )
   shown <- unique(round(seq(1, nrow(table), length.out = min(nrow(table), 10L))))
-  if (nrow(table) > 0L) print(table[shown, ], digits = 4L, row.names = FALSE)
+  if (nrow(table) > 0L) {
+    print(table[shown, ], digits = 4L, row.names = FALSE)
+  }
   invisible(x)
 }
 
@@ -65,7 +74,9 @@ print.ggml_history <- function(x, ...) {
 #' @export
 plot.ggml_history <- function(x, ...) {
   table <- as.data.frame(x)
-  if (nrow(table) == 0L) abort_kiln("argument", "`x` has no finished epoch to plot.")
+  if (nrow(table) == 0L) {
+    abort_kiln("argument", "`x` has no finished epoch to plot.")
+  }
   metrics <- sub("^train_", "", grep("^train_", names(table), value = TRUE))
   old <- graphics::par(mfrow = rev(grDevices::n2mfrow(length(metrics))), mar = c(4, 4.5, 2.5, 1))
   on.exit(graphics::par(old))
@@ -73,16 +84,30 @@ plot.ggml_history <- function(x, ...) {
     columns <- intersect(paste0(c("train_", "val_"), metric), names(table))
     style <- utils::modifyList(
       list(
-        type = if (nrow(table) > 30L) "l" else "o", lty = 1:2, pch = c(16L, 1L), lwd = 2,
-        col = c("#0072B2", "#D55E00"), xlab = "epoch", ylab = metric, xaxt = "n", bty = "l"
+        type = if (nrow(table) > 30L) "l" else "o",
+        lty = 1:2,
+        pch = c(16L, 1L),
+        lwd = 2,
+        col = c("#0072B2", "#D55E00"),
+        xlab = "epoch",
+        ylab = metric,
+        xaxt = "n",
+        bty = "l"
       ),
       list(...)
     )
     do.call(graphics::matplot, c(list(table$epoch, as.matrix(table[columns])), style))
     graphics::axis(1L, unique(pmax(1, round(pretty(table$epoch)))))
     graphics::legend(
-      "bottom", c("training", "validation")[seq_along(columns)],
-      col = style$col, lty = style$lty, lwd = style$lwd, bty = "n", horiz = TRUE, inset = 1, xpd = NA
+      "bottom",
+      c("training", "validation")[seq_along(columns)],
+      col = style$col,
+      lty = style$lty,
+      lwd = style$lwd,
+      bty = "n",
+      horiz = TRUE,
+      inset = 1,
+      xpd = NA
     )
   }
   invisible(x)

@@ -11,7 +11,9 @@ new_progress <- function(plan, rows, epochs, frame) {
   }
   # A generator's rows are not known beforehand, so its bar counts epochs.
   bar <- cli::cli_progress_bar(
-    total = max(1, epochs * if (is.na(rows)) 1 else rows), auto_terminate = FALSE, .envir = frame,
+    total = max(1, epochs * if (is.na(rows)) 1 else rows),
+    auto_terminate = FALSE,
+    .envir = frame,
     format = "{cli::pb_status} {cli::pb_bar} {cli::pb_percent} | {cli::pb_eta_str}"
   )
   current <- new.env(parent = emptyenv())
@@ -22,7 +24,9 @@ new_progress <- function(plan, rows, epochs, frame) {
       cli::cli_progress_update(if (is.na(rows)) 0 else done, status = status, id = bar)
     },
     end = function(epoch, logs) {
-      if (is.na(rows)) cli::cli_progress_update(1, id = bar)
+      if (is.na(rows)) {
+        cli::cli_progress_update(1, id = bar)
+      }
       if (plan$verbose > 1L) cli::cli_verbatim(paste0(current$label, ": ", format_logs(logs)))
     },
     finish = function(logs) {

@@ -29,8 +29,12 @@ ggml_opt_get_lr <- function(lr_ud) {
 #' @export
 ggml_opt_set_lr <- function(lr_ud, adamw_lr = NA, sgd_lr = NA) {
   rates <- ggml_opt_get_lr(lr_ud)
-  if (!rlang::is_na(adamw_lr)) rates[["adamw"]] <- check_number(adamw_lr)
-  if (!rlang::is_na(sgd_lr)) rates[["sgd"]] <- check_number(sgd_lr)
+  if (!rlang::is_na(adamw_lr)) {
+    rates[["adamw"]] <- check_number(adamw_lr)
+  }
+  if (!rlang::is_na(sgd_lr)) {
+    rates[["sgd"]] <- check_number(sgd_lr)
+  }
   invisible(lr_ud$rates <- rates)
 }
 
@@ -61,12 +65,15 @@ rate_schedule <- function(key, factor) {
 ggml_schedule_step_decay <- function(step_size = 10, gamma = 0.1) {
   step_size <- check_count(step_size)
   gamma <- check_number(gamma)
-  rate_schedule(list("step", step_size, gamma), function(epoch, state) gamma^((epoch - 1L) %/% step_size))
+  rate_schedule(list("step", step_size, gamma), function(epoch, state) {
+    gamma^((epoch - 1L) %/% step_size)
+  })
 }
 
 #' @rdname ggml_schedule_step_decay
 #' @export
-ggml_schedule_cosine_decay <- function(eta_min = 0, T_max = NULL) { # nolint: object_name_linter.
+ggml_schedule_cosine_decay <- function(eta_min = 0, T_max = NULL) {
+  # nolint: object_name_linter.
   eta_min <- check_number(eta_min)
   period <- unless_null(T_max, check_count(T_max))
   rate_schedule(list("cosine", eta_min, period), function(epoch, state) {
@@ -84,8 +91,14 @@ ggml_schedule_warmup <- function(epochs) {
 
 #' @rdname ggml_schedule_step_decay
 #' @export
-ggml_schedule_reduce_on_plateau <- function(monitor = "val_loss", factor = 0.5, patience = 5,
-                                            min_lr = 1e-07, min_delta = 1e-04, mode = "auto") {
+ggml_schedule_reduce_on_plateau <- function(
+  monitor = "val_loss",
+  factor = 0.5,
+  patience = 5,
+  min_lr = 1e-07,
+  min_delta = 1e-04,
+  mode = "auto"
+) {
   key <- rlang::hash(list("plateau", monitor, factor, patience, min_delta, mode))
   waited <- improvement_watch(key, monitor, min_delta, mode)
   factor <- check_number(factor, "(0, 1)")

@@ -11,13 +11,15 @@ last_activation <- function(model, node) {
 check_output_suits_loss <- function(loss, classes, activation) {
   if (classes == 1L && (endsWith(loss, "categorical_crossentropy") || activation == "softmax")) {
     abort_kiln(
-      "shape", "An output of one unit can't use softmax or a categorical `loss`.",
+      "shape",
+      "An output of one unit can't use softmax or a categorical `loss`.",
       hint = "Use \"binary_crossentropy\" with a sigmoid for two classes, or \"mse\" for numbers."
     )
   }
   if (loss == "poisson" && !activation %in% c("exponential", "softplus", "relu", "sigmoid")) {
     abort_kiln(
-      "argument", "The `loss` \"poisson\" needs an output that can't be negative.",
+      "argument",
+      "The `loss` \"poisson\" needs an output that can't be negative.",
       hint = "End with the activation \"exponential\" or \"softplus\"."
     )
   }
@@ -30,15 +32,19 @@ output_goal <- function(model, i, shape) {
   check_output_suits_loss(loss, classes, last_activation(model, model$outputs[i]))
   asked <- settings$metrics
   metrics <- c(
-    if (classes > 1L || is_classification(loss)) "accuracy", intersect("mae", asked),
+    if (classes > 1L || is_classification(loss)) "accuracy",
+    intersect("mae", asked),
     if (any(c("mse", "rmse") %in% asked)) "mse"
   )
   list(
     loss = list(
-      name = loss, weight = settings$loss_weights[[i]], delta = settings$huber_delta,
+      name = loss,
+      weight = settings$loss_weights[[i]],
+      delta = settings$huber_delta,
       quantile = settings$quantile
     ),
-    metrics = as.list(metrics), ranked = "auc" %in% asked && is_classification(loss)
+    metrics = as.list(metrics),
+    ranked = "auc" %in% asked && is_classification(loss)
   )
 }
 
@@ -47,7 +53,10 @@ new_session <- function(model, training, pool) {
   if ("auc" %in% model$compilation$metrics && !any(vapply(goals, `[[`, NA, "ranked"))) {
     abort_kiln("argument", "The \"auc\" in `metrics` needs a cross-entropy `loss`.")
   }
-  list(handle = pooled(cpp_session(model, goals, training), pool), report = score_reporter(model, goals))
+  list(
+    handle = pooled(cpp_session(model, goals, training), pool),
+    report = score_reporter(model, goals)
+  )
 }
 
 # A function from the engine's scores to named ones: the loss, each metric averaged over the outputs
@@ -80,16 +89,30 @@ score_reporter <- function(model, goals) {
 
 # Takes the session through a feed, training if there is a `learning_rate`. `report` hears of the
 # rows just done and the running loss.
-run_feed <- function(session, feed, batch_size, learning_rate = NULL, shuffle = FALSE,
-                     report = NULL) {
+run_feed <- function(
+  session,
+  feed,
+  batch_size,
+  learning_rate = NULL,
+  shuffle = FALSE,
+  report = NULL
+) {
   feed(function(chunk) {
     cpp_session_begin(
-      session$handle, chunk$tables, chunk$indexed, chunk$rows, batch_size, learning_rate, shuffle
+      session$handle,
+      chunk$tables,
+      chunk$indexed,
+      chunk$rows,
+      batch_size,
+      learning_rate,
+      shuffle
     )
     left <- chunk$rows[2L] - chunk$rows[1L] + 1
     while (left > 0) {
       status <- cpp_session_advance(session$handle)
-      if (!is.null(report)) report(left - status[1L], status[2L])
+      if (!is.null(report)) {
+        report(left - status[1L], status[2L])
+      }
       left <- status[1L]
     }
   })

@@ -48,31 +48,58 @@
 #'   ggml_fit(Species ~ ., iris, epochs = 30, standardize = TRUE, verbose = 0)
 #' model$history
 #' @export
-ggml_fit <- function(model, x, y = NULL, epochs = 1, batch_size = 32, validation_split = 0,
-                     validation_data = NULL, class_weight = NULL, sample_weight = NULL, verbose = 1,
-                     callbacks = list(), shuffle = TRUE, standardize = FALSE, data = NULL,
-                     steps_per_epoch = NULL, resume = FALSE, ...) {
+ggml_fit <- function(
+  model,
+  x,
+  y = NULL,
+  epochs = 1,
+  batch_size = 32,
+  validation_split = 0,
+  validation_data = NULL,
+  class_weight = NULL,
+  sample_weight = NULL,
+  verbose = 1,
+  callbacks = list(),
+  shuffle = TRUE,
+  standardize = FALSE,
+  data = NULL,
+  steps_per_epoch = NULL,
+  resume = FALSE,
+  ...
+) {
   check_no_dots(...)
   check_compiled(model)
   plan <- list(
-    epochs = check_count(epochs), batch_size = check_count(batch_size),
-    verbose = check_count(verbose + 0L, 0L, "verbose"), callbacks = check_callbacks(callbacks),
-    shuffle = check_flag(shuffle), resume = check_flag(resume)
+    epochs = check_count(epochs),
+    batch_size = check_count(batch_size),
+    verbose = check_count(verbose + 0L, 0L, "verbose"),
+    callbacks = check_callbacks(callbacks),
+    shuffle = check_flag(shuffle),
+    resume = check_flag(resume)
   )
   if (check_number(validation_split, "[0, 1)") > 0 && !is.null(validation_data)) {
     abort_kiln("argument", "Give `validation_split` or `validation_data`, not both.")
   }
-  if (resume && is.null(model$resume)) abort_kiln("argument", "`model` has no fit to `resume`.")
+  if (resume && is.null(model$resume)) {
+    abort_kiln("argument", "`model` has no fit to `resume`.")
+  }
   given <- list(
-    x = x, y = y, data = data, split = validation_split, class_weight = class_weight,
-    sample_weight = sample_weight, standardize = check_flag(standardize),
+    x = x,
+    y = y,
+    data = data,
+    split = validation_split,
+    class_weight = class_weight,
+    sample_weight = sample_weight,
+    standardize = check_flag(standardize),
     steps = unless_null(steps_per_epoch, check_count(steps_per_epoch))
   )
   pool <- new.env(parent = emptyenv())
   on.exit(release_pool(pool))
   feeds <- if (is.function(x)) generator_feeds(model, given) else array_feeds(model, given, pool)
   model <- feeds$model
-  if (!is.null(validation_data)) feeds$validation <- held_out_feed(model, validation_data, pool)
+  if (!is.null(validation_data)) {
+    feeds$validation <- held_out_feed(model, validation_data, pool)
+  }
   if (is.null(model$progress) || !is.null(model$origin)) {
     seed <- draw_seed()
     model <- initialized(model, seed)
@@ -97,8 +124,12 @@ adapted <- function(model, x, y, rows, standardize, terms = NULL) {
   if (!is.null(known) && !is.null(terms) && !identical(terms, known$terms)) {
     abort_kiln("argument", "The formula's predictors differ from those `model` was fitted with.")
   }
-  if (standardize) model$standardized <- TRUE
-  if (is.null(y)) abort_kiln("argument", "`y` is missing.")
+  if (standardize) {
+    model$standardized <- TRUE
+  }
+  if (is.null(y)) {
+    abort_kiln("argument", "`y` is missing.")
+  }
   learn_targets(learn_inputs(model, x, rows, standardize, terms), y, rows, standardize)
 }
 
@@ -118,7 +149,9 @@ array_feeds <- function(model, given, pool) {
   }
   first <- standard_form(split_inputs(model, x, "x")[[1L]], "x")
   rows <- NROW(first)
-  if (rows == 0L) abort_kiln("shape", "`x` has no rows.")
+  if (rows == 0L) {
+    abort_kiln("shape", "`x` has no rows.")
+  }
   # Without the nudge, 100 * 0.29 would hold out 28 rows.
   kept <- rows - floor(rows * given$split + 1e-9)
   if (given$split > 0 && kept %in% c(0, rows)) {
@@ -132,7 +165,9 @@ array_feeds <- function(model, given, pool) {
     chunk_feed(new_chunk(model, samples, tables, range, class_weight, pool))
   }
   list(
-    model = model, rows = kept, training = feed(c(1, min(kept, samples$rows)), given$class_weight),
+    model = model,
+    rows = kept,
+    training = feed(c(1, min(kept, samples$rows)), given$class_weight),
     validation = if (kept < rows) feed(c(kept + 1, rows), NULL)
   )
 }
@@ -158,11 +193,29 @@ generics::fit
 
 #' @rdname ggml_fit
 #' @export
-fit.ggml_model <- function(object, x, y = NULL, epochs = 1L, batch_size = 32L, validation_split = 0,
-                           validation_data = NULL, verbose = 1L, callbacks = list(), ...) {
+fit.ggml_model <- function(
+  object,
+  x,
+  y = NULL,
+  epochs = 1L,
+  batch_size = 32L,
+  validation_split = 0,
+  validation_data = NULL,
+  verbose = 1L,
+  callbacks = list(),
+  ...
+) {
   ggml_fit(
-    object, x, y, epochs, batch_size, validation_split, validation_data,
-    verbose = verbose, callbacks = callbacks, ...
+    object,
+    x,
+    y,
+    epochs,
+    batch_size,
+    validation_split,
+    validation_data,
+    verbose = verbose,
+    callbacks = callbacks,
+    ...
   )
 }
 

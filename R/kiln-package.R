@@ -16,7 +16,9 @@ the <- new.env(parent = emptyenv())
 .onLoad <- function(libname, pkgname) {
   engines <- list(parsnip = register_parsnip, mlr3 = register_mlr3)
   for (package in names(engines)) {
-    if (isNamespaceLoaded(package)) engines[[package]]()
+    if (isNamespaceLoaded(package)) {
+      engines[[package]]()
+    }
     setHook(packageEvent(package, "onLoad"), engines[[package]])
   }
 }

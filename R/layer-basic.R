@@ -1,12 +1,29 @@
 activations <- c(
-  "linear", "relu", "leaky_relu", "elu", "gelu", "silu", "sigmoid", "tanh", "softplus", "softmax",
+  "linear",
+  "relu",
+  "leaky_relu",
+  "elu",
+  "gelu",
+  "silu",
+  "sigmoid",
+  "tanh",
+  "softplus",
+  "softmax",
   "exponential",
   swish = "silu"
 )
 
 initializers <- c(
-  "glorot_uniform", "glorot_normal", "he_uniform", "he_normal", "lecun_uniform", "lecun_normal",
-  "random_uniform", "random_normal", "zeros", "ones"
+  "glorot_uniform",
+  "glorot_normal",
+  "he_uniform",
+  "he_normal",
+  "lecun_uniform",
+  "lecun_normal",
+  "random_uniform",
+  "random_normal",
+  "zeros",
+  "ones"
 )
 
 check_activation <- function(activation, arg = "activation") {
@@ -16,7 +33,8 @@ check_activation <- function(activation, arg = "activation") {
 kernel_config <- function(initializer, l1, l2) {
   list(
     initializer = unless_null(initializer, check_choice(initializer, initializers)),
-    l1 = check_number(l1), l2 = check_number(l2)
+    l1 = check_number(l1),
+    l2 = check_number(l2)
   )
 }
 
@@ -40,10 +58,21 @@ kernel_config <- function(initializer, l1, l2) {
 #' @examples
 #' ggml_model_sequential() |> ggml_layer_dense(8, "relu", input_shape = 4, l2 = 1e-4)
 #' @export
-ggml_layer_dense <- function(model, units, activation = NULL, input_shape = NULL, name = NULL,
-                             trainable = TRUE, use_bias = TRUE, initializer = NULL, l1 = 0, l2 = 0) {
+ggml_layer_dense <- function(
+  model,
+  units,
+  activation = NULL,
+  input_shape = NULL,
+  name = NULL,
+  trainable = TRUE,
+  use_bias = TRUE,
+  initializer = NULL,
+  l1 = 0,
+  l2 = 0
+) {
   config <- list(
-    units = check_count(units), activation = check_activation(activation),
+    units = check_count(units),
+    activation = check_activation(activation),
     use_bias = check_flag(use_bias)
   )
   config <- c(config, kernel_config(initializer, l1, l2))
@@ -116,8 +145,13 @@ ggml_layer_dropout <- function(model, rate, stochastic = TRUE, name = NULL, trai
 #'   ggml_layer_dense(8) |>
 #'   ggml_layer_batch_norm()
 #' @export
-ggml_layer_batch_norm <- function(model, eps = 1e-05, name = NULL, trainable = TRUE,
-                                  momentum = 0.1) {
+ggml_layer_batch_norm <- function(
+  model,
+  eps = 1e-05,
+  name = NULL,
+  trainable = TRUE,
+  momentum = 0.1
+) {
   config <- list(eps = check_number(eps, "(0, Inf)"), momentum = check_number(momentum, "(0, 1]"))
   add_layer(model, "batch_norm", config, name, trainable)
 }
@@ -130,8 +164,14 @@ ggml_layer_layer_norm <- function(model, eps = 1e-05, name = NULL, trainable = T
 
 #' @rdname ggml_layer_batch_norm
 #' @export
-ggml_layer_normalization <- function(model, mean = NULL, variance = NULL, data = NULL, name = NULL,
-                                     input_shape = NULL) {
+ggml_layer_normalization <- function(
+  model,
+  mean = NULL,
+  variance = NULL,
+  data = NULL,
+  name = NULL,
+  input_shape = NULL
+) {
   if (!is.null(data)) {
     if (!is.null(c(mean, variance)) || !is.numeric(data) || length(dim(data)) < 2L) {
       abort_kiln("argument", "`data` must be a numeric array, given without `mean` or `variance`.")
@@ -141,11 +181,14 @@ ggml_layer_normalization <- function(model, mean = NULL, variance = NULL, data =
     variance <- colMeans(sweep(data, axes + 1L, mean)^2, dims = axes)
   }
   moments <- function(x, range, arg) {
-    if (length(x) == 0L) abort_kiln("argument", "Give `data`, or both `mean` and `variance`.")
+    if (length(x) == 0L) {
+      abort_kiln("argument", "Give `data`, or both `mean` and `variance`.")
+    }
     vapply(x, check_number, 0, range, arg, USE.NAMES = FALSE)
   }
   config <- list(
-    mean = moments(mean, "(-Inf, Inf)", "mean"), variance = moments(variance, "[0, Inf)", "variance")
+    mean = moments(mean, "(-Inf, Inf)", "mean"),
+    variance = moments(variance, "[0, Inf)", "variance")
   )
   add_layer(model, "normalization", config, name, TRUE, input_shape)
 }
@@ -174,6 +217,8 @@ ggml_layer_concatenate <- function(tensors, axis = 0L, name = NULL) {
 
 merge_node <- function(type, config, tensors, name) {
   tensors <- check_nodes(tensors, "tensors")
-  if (length(tensors) < 2L) abort_kiln("argument", "`tensors` must hold at least two nodes.")
+  if (length(tensors) < 2L) {
+    abort_kiln("argument", "`tensors` must hold at least two nodes.")
+  }
   new_node(type, config, unname(tensors), unless_null(name, check_string(name)), TRUE)
 }

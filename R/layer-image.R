@@ -1,6 +1,7 @@
 window_config <- function(axes, kernel_size, activation, strides, padding, use_bias) {
   list(
-    kernel_size = check_sizes(kernel_size, axes), activation = check_activation(activation),
+    kernel_size = check_sizes(kernel_size, axes),
+    activation = check_activation(activation),
     strides = check_sizes(strides, axes),
     padding = check_choice(padding, c("valid", "same", if (axes == 1L) "causal")),
     use_bias = check_flag(use_bias)
@@ -8,9 +9,22 @@ window_config <- function(axes, kernel_size, activation, strides, padding, use_b
 }
 
 conv_layer <- function(type, axes) {
-  layer <- function(model, filters, kernel_size, activation = NULL, input_shape = NULL,
-                    strides = c(1L, 1L), padding = "valid", name = NULL, trainable = TRUE,
-                    dilation = 1L, use_bias = TRUE, initializer = NULL, l1 = 0, l2 = 0) {
+  layer <- function(
+    model,
+    filters,
+    kernel_size,
+    activation = NULL,
+    input_shape = NULL,
+    strides = c(1L, 1L),
+    padding = "valid",
+    name = NULL,
+    trainable = TRUE,
+    dilation = 1L,
+    use_bias = TRUE,
+    initializer = NULL,
+    l1 = 0,
+    l2 = 0
+  ) {
     config <- c(
       list(filters = check_count(filters), dilation = check_sizes(dilation, axes)),
       window_config(axes, kernel_size, activation, strides, padding, use_bias),
@@ -18,7 +32,9 @@ conv_layer <- function(type, axes) {
     )
     add_layer(model, type, config, name, trainable, input_shape)
   }
-  if (axes == 1L) formals(layer)$strides <- 1L
+  if (axes == 1L) {
+    formals(layer)$strides <- 1L
+  }
   layer
 }
 
@@ -52,10 +68,22 @@ ggml_layer_conv_2d_transpose <- conv_layer("conv_2d_transpose", 2L)
 
 #' @rdname ggml_layer_conv_2d
 #' @export
-ggml_layer_depthwise_conv_2d <- function(model, kernel_size, activation = NULL, input_shape = NULL,
-                                         strides = c(1L, 1L), padding = "valid", name = NULL,
-                                         trainable = TRUE, depth_multiplier = 1L, dilation = 1L,
-                                         use_bias = TRUE, initializer = NULL, l1 = 0, l2 = 0) {
+ggml_layer_depthwise_conv_2d <- function(
+  model,
+  kernel_size,
+  activation = NULL,
+  input_shape = NULL,
+  strides = c(1L, 1L),
+  padding = "valid",
+  name = NULL,
+  trainable = TRUE,
+  depth_multiplier = 1L,
+  dilation = 1L,
+  use_bias = TRUE,
+  initializer = NULL,
+  l1 = 0,
+  l2 = 0
+) {
   config <- c(
     list(depth_multiplier = check_count(depth_multiplier), dilation = check_sizes(dilation, 2L)),
     window_config(2L, kernel_size, activation, strides, padding, use_bias),
@@ -72,7 +100,9 @@ pool_layer <- function(type, axes) {
     )
     add_layer(model, type, config, name, trainable)
   }
-  if (axes == 1L) formals(layer)$pool_size <- 2L
+  if (axes == 1L) {
+    formals(layer)$pool_size <- 2L
+  }
   layer
 }
 

@@ -17,11 +17,22 @@
 #'   ggml_layer_embedding(1000, 16, input_shape = 20, mask_zero = TRUE) |>
 #'   ggml_layer_global_average_pooling_1d()
 #' @export
-ggml_layer_embedding <- function(model, vocab_size, dim, name = NULL, trainable = TRUE,
-                                 input_shape = NULL, mask_zero = FALSE, initializer = NULL,
-                                 l1 = 0, l2 = 0) {
+ggml_layer_embedding <- function(
+  model,
+  vocab_size,
+  dim,
+  name = NULL,
+  trainable = TRUE,
+  input_shape = NULL,
+  mask_zero = FALSE,
+  initializer = NULL,
+  l1 = 0,
+  l2 = 0
+) {
   config <- list(
-    vocab_size = check_count(vocab_size), dim = check_count(dim), mask_zero = check_flag(mask_zero)
+    vocab_size = check_count(vocab_size),
+    dim = check_count(dim),
+    mask_zero = check_flag(mask_zero)
   )
   config <- c(config, kernel_config(initializer, l1, l2))
   add_layer(model, "embedding", config, name, trainable, input_shape)
@@ -29,8 +40,14 @@ ggml_layer_embedding <- function(model, vocab_size, dim, name = NULL, trainable 
 
 #' @rdname ggml_layer_embedding
 #' @export
-ggml_layer_position_embedding <- function(model, name = NULL, trainable = TRUE, initializer = NULL,
-                                          l1 = 0, l2 = 0) {
+ggml_layer_position_embedding <- function(
+  model,
+  name = NULL,
+  trainable = TRUE,
+  initializer = NULL,
+  l1 = 0,
+  l2 = 0
+) {
   add_layer(model, "position_embedding", kernel_config(initializer, l1, l2), name, trainable)
 }
 
@@ -42,11 +59,23 @@ ggml_layer_masking <- function(model, mask_value = 0, name = NULL, input_shape =
 }
 
 recurrent_layer <- function(type) {
-  function(model, units, return_sequences = FALSE, activation = "tanh",
-           recurrent_activation = "sigmoid", input_shape = NULL, name = NULL, trainable = TRUE,
-           bidirectional = FALSE, initializer = NULL, l1 = 0, l2 = 0) {
+  function(
+    model,
+    units,
+    return_sequences = FALSE,
+    activation = "tanh",
+    recurrent_activation = "sigmoid",
+    input_shape = NULL,
+    name = NULL,
+    trainable = TRUE,
+    bidirectional = FALSE,
+    initializer = NULL,
+    l1 = 0,
+    l2 = 0
+  ) {
     config <- list(
-      units = check_count(units), return_sequences = check_flag(return_sequences),
+      units = check_count(units),
+      return_sequences = check_flag(return_sequences),
       activation = check_activation(activation),
       recurrent_activation = check_activation(recurrent_activation, "recurrent_activation"),
       bidirectional = check_flag(bidirectional)
@@ -99,13 +128,25 @@ ggml_layer_gru <- recurrent_layer("gru")
 #' attended <- ggml_layer_multi_head_attention(ggml_layer_layer_norm(x), 4, causal = TRUE)
 #' ggml_layer_add(list(x, attended))
 #' @export
-ggml_layer_multi_head_attention <- function(model, num_heads, key_dim = NULL, causal = FALSE,
-                                            dropout = 0, context = NULL, name = NULL,
-                                            trainable = TRUE, use_bias = TRUE, initializer = NULL,
-                                            l1 = 0, l2 = 0) {
+ggml_layer_multi_head_attention <- function(
+  model,
+  num_heads,
+  key_dim = NULL,
+  causal = FALSE,
+  dropout = 0,
+  context = NULL,
+  name = NULL,
+  trainable = TRUE,
+  use_bias = TRUE,
+  initializer = NULL,
+  l1 = 0,
+  l2 = 0
+) {
   config <- list(
-    num_heads = check_count(num_heads), key_dim = unless_null(key_dim, check_count(key_dim)),
-    causal = check_flag(causal), dropout = check_number(dropout, "[0, 1)"),
+    num_heads = check_count(num_heads),
+    key_dim = unless_null(key_dim, check_count(key_dim)),
+    causal = check_flag(causal),
+    dropout = check_number(dropout, "[0, 1)"),
     use_bias = check_flag(use_bias)
   )
   config <- c(config, kernel_config(initializer, l1, l2))

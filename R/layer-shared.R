@@ -25,7 +25,9 @@ ggml_apply <- function(tensor, layer) {
   if (inherits(layer, "ggml_model")) {
     return(apply_model(parents[[1L]], layer))
   }
-  if (!inherits(layer, "ggml_layer")) abort_must_be("layer", "a layer object or a model", layer)
+  if (!inherits(layer, "ggml_layer")) {
+    abort_must_be("layer", "a layer object or a model", layer)
+  }
   new_node(layer$node_type, layer$config, parents, layer$name, layer$trainable, layer$layer_id)
 }
 
@@ -34,7 +36,9 @@ apply_model <- function(node, model) {
   if (length(model$inputs) != 1L || recodes(model$inputs[[1L]]$encoding)) {
     abort_kiln("argument", "`layer` must be a model with one input that takes plain arrays.")
   }
-  if (has_shapes(model)) check_declared_shape(model$inputs[[1L]]$shape, node$shape)
+  if (has_shapes(model)) {
+    check_declared_shape(model$inputs[[1L]]$shape, node$shape)
+  }
   # Copies of one model share weights, and so are told apart by their contents.
   identity <- rlang::hash(model$layers)
   nodes <- list(node)
@@ -42,9 +46,18 @@ apply_model <- function(node, model) {
     layer <- model$layers[[i]]
     owner <- paste(identity, rlang::obj_address(model$origin), layer$shares %||% i)
     given <- if (!grepl(paste0("^", layer$type, "_[0-9]+$"), layer$name)) layer$name
-    nodes <- c(nodes, list(new_node(
-      layer$type, layer$config, nodes[layer$parents], given, layer$trainable, owner, layer$weights
-    )))
+    nodes <- c(
+      nodes,
+      list(new_node(
+        layer$type,
+        layer$config,
+        nodes[layer$parents],
+        given,
+        layer$trainable,
+        owner,
+        layer$weights
+      ))
+    )
   }
   if (length(model$outputs) == 1L) nodes[[model$outputs]] else nodes[model$outputs]
 }
@@ -54,7 +67,10 @@ layer_object <- function(add, name, ...) {
   layer <- add(ggml_model_sequential(), name = name, ...)$layers[[1L]]
   structure(
     list(
-      layer_id = new_id(), node_type = layer$type, name = name, config = layer$config,
+      layer_id = new_id(),
+      node_type = layer$type,
+      name = name,
+      config = layer$config,
       trainable = layer$trainable
     ),
     class = "ggml_layer"
@@ -69,21 +85,51 @@ ggml_dense <- function(units, activation = NULL, name = NULL, trainable = TRUE, 
 
 #' @rdname ggml_apply
 #' @export
-ggml_conv_1d <- function(filters, kernel_size, activation = NULL, strides = 1L, padding = "valid",
-                         name = NULL, trainable = TRUE, ...) {
+ggml_conv_1d <- function(
+  filters,
+  kernel_size,
+  activation = NULL,
+  strides = 1L,
+  padding = "valid",
+  name = NULL,
+  trainable = TRUE,
+  ...
+) {
   layer_object(
-    ggml_layer_conv_1d, name, filters, kernel_size, activation,
-    strides = strides, padding = padding, trainable = trainable, ...
+    ggml_layer_conv_1d,
+    name,
+    filters,
+    kernel_size,
+    activation,
+    strides = strides,
+    padding = padding,
+    trainable = trainable,
+    ...
   )
 }
 
 #' @rdname ggml_apply
 #' @export
-ggml_conv_2d <- function(filters, kernel_size, activation = NULL, strides = c(1L, 1L),
-                         padding = "valid", name = NULL, trainable = TRUE, ...) {
+ggml_conv_2d <- function(
+  filters,
+  kernel_size,
+  activation = NULL,
+  strides = c(1L, 1L),
+  padding = "valid",
+  name = NULL,
+  trainable = TRUE,
+  ...
+) {
   layer_object(
-    ggml_layer_conv_2d, name, filters, kernel_size, activation,
-    strides = strides, padding = padding, trainable = trainable, ...
+    ggml_layer_conv_2d,
+    name,
+    filters,
+    kernel_size,
+    activation,
+    strides = strides,
+    padding = padding,
+    trainable = trainable,
+    ...
   )
 }
 
@@ -100,11 +146,24 @@ ggml_embedding <- function(vocab_size, dim, name = NULL, trainable = TRUE, ...) 
 }
 
 recurrent_object <- function(type) {
-  function(units, return_sequences = FALSE, activation = "tanh", recurrent_activation = "sigmoid",
-           name = NULL, trainable = TRUE, ...) {
+  function(
+    units,
+    return_sequences = FALSE,
+    activation = "tanh",
+    recurrent_activation = "sigmoid",
+    name = NULL,
+    trainable = TRUE,
+    ...
+  ) {
     layer_object(
-      recurrent_layer(type), name, units, return_sequences, activation, recurrent_activation,
-      trainable = trainable, ...
+      recurrent_layer(type),
+      name,
+      units,
+      return_sequences,
+      activation,
+      recurrent_activation,
+      trainable = trainable,
+      ...
     )
   }
 }

@@ -1,15 +1,29 @@
 losses <- c(
-  "categorical_crossentropy", "sparse_categorical_crossentropy", "binary_crossentropy", "mse",
-  "mae", "huber", "poisson", "quantile",
-  mean_squared_error = "mse", mean_absolute_error = "mae",
-  crossentropy = "categorical_crossentropy", cross_entropy = "categorical_crossentropy"
+  "categorical_crossentropy",
+  "sparse_categorical_crossentropy",
+  "binary_crossentropy",
+  "mse",
+  "mae",
+  "huber",
+  "poisson",
+  "quantile",
+  mean_squared_error = "mse",
+  mean_absolute_error = "mae",
+  crossentropy = "categorical_crossentropy",
+  cross_entropy = "categorical_crossentropy"
 )
 
 optimizers <- c("adam", "adamw", "sgd", "rmsprop")
 
 metric_names <- c(
-  "accuracy", "mae", "mse", "rmse", "auc",
-  acc = "accuracy", mean_squared_error = "mse", mean_absolute_error = "mae"
+  "accuracy",
+  "mae",
+  "mse",
+  "rmse",
+  "auc",
+  acc = "accuracy",
+  mean_squared_error = "mse",
+  mean_absolute_error = "mae"
 )
 
 is_classification <- function(loss) endsWith(loss, "crossentropy")
@@ -44,12 +58,24 @@ is_classification <- function(loss) endsWith(loss, "crossentropy")
 #' @examples
 #' ggml_default_mlp(4, 3) |> ggml_compile("adamw", learning_rate = 0.01, weight_decay = 0.1)
 #' @export
-ggml_compile <- function(model, optimizer = "adam", loss = "categorical_crossentropy",
-                         metrics = c("accuracy"), backend = "auto", learning_rate = 0.001,
-                         weight_decay = 0, momentum = 0, max_grad_norm = Inf,
-                         accumulation_steps = 1L, loss_weights = NULL, huber_delta = 1,
-                         quantile = 0.5) {
-  if (length(check_model(model)$layers) == 0L) abort_kiln("argument", "`model` has no layers.")
+ggml_compile <- function(
+  model,
+  optimizer = "adam",
+  loss = "categorical_crossentropy",
+  metrics = c("accuracy"),
+  backend = "auto",
+  learning_rate = 0.001,
+  weight_decay = 0,
+  momentum = 0,
+  max_grad_norm = Inf,
+  accumulation_steps = 1L,
+  loss_weights = NULL,
+  huber_delta = 1,
+  quantile = 0.5
+) {
+  if (length(check_model(model)$layers) == 0L) {
+    abort_kiln("argument", "`model` has no layers.")
+  }
   optimizer <- check_choice(optimizer, optimizers)
   if (check_number(momentum, "[0, 1)") > 0 && startsWith(optimizer, "adam")) {
     abort_kiln("argument", "`momentum` is for \"sgd\" and \"rmsprop\".")
@@ -57,20 +83,29 @@ ggml_compile <- function(model, optimizer = "adam", loss = "categorical_crossent
   loss <- vapply(for_each_output(loss, model, "loss"), check_choice, "", losses, "loss")
   loss_weights <- for_each_output(loss_weights %||% 1, model, "loss_weights")
   model$compilation <- list(
-    optimizer = optimizer, loss = loss,
+    optimizer = optimizer,
+    loss = loss,
     metrics = unique(vapply(metrics, check_choice, "", metric_names, "metrics")),
-    backend = check_backend(backend), learning_rate = check_number(learning_rate),
+    backend = check_backend(backend),
+    learning_rate = check_number(learning_rate),
     loss_weights = vapply(loss_weights, check_number, 0, arg = "loss_weights"),
-    huber_delta = check_number(huber_delta, "(0, Inf)"), quantile = check_number(quantile, "(0, 1)"),
+    huber_delta = check_number(huber_delta, "(0, Inf)"),
+    quantile = check_number(quantile, "(0, 1)"),
     update = list(
-      name = optimizer, weight_decay = check_number(weight_decay), momentum = momentum,
+      name = optimizer,
+      weight_decay = check_number(weight_decay),
+      momentum = momentum,
       max_grad_norm = check_number(max_grad_norm, "(0, Inf]"),
       accumulation_steps = check_count(accumulation_steps)
     )
   )
   model$compiled <- TRUE
-  if (!is.null(model$origin)) model$origin <- new_origin(model)
-  if (has_shapes(model)) cpp_describe(model)
+  if (!is.null(model$origin)) {
+    model$origin <- new_origin(model)
+  }
+  if (has_shapes(model)) {
+    cpp_describe(model)
+  }
   without_optimizer_state(model)
 }
 
@@ -88,7 +123,9 @@ in_order <- function(x, known, arg) {
   if (!is.list(x) || is.data.frame(x) || length(x) != length(known)) {
     abort_must_be(arg, paste("a list with one element for each of", format_names(known)), x)
   }
-  if (any(names(x) %in% known)) x <- matched_by_name(x, known, arg)[known]
+  if (any(names(x) %in% known)) {
+    x <- matched_by_name(x, known, arg)[known]
+  }
   unname(x)
 }
 
@@ -105,8 +142,13 @@ generics::compile
 
 #' @rdname ggml_compile
 #' @export
-compile.ggml_model <- function(object, optimizer = "adam", loss = "categorical_crossentropy",
-                               metrics = c("accuracy"), ...) {
+compile.ggml_model <- function(
+  object,
+  optimizer = "adam",
+  loss = "categorical_crossentropy",
+  metrics = c("accuracy"),
+  ...
+) {
   ggml_compile(object, optimizer, loss, metrics, ...)
 }
 

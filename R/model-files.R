@@ -16,8 +16,14 @@ write_file <- function(contents, kind, path) {
   target <- if (file.exists(path)) normalizePath(path) else path.expand(path)
   partial <- tempfile(paste0(".", basename(target), "-"), dirname(target))
   on.exit(unlink(partial, expand = FALSE))
-  with_file_errors("write", path, cpp_archive_write(list(kind = kind, contents = contents), partial))
-  if (file.exists(target)) Sys.chmod(partial, file.mode(target), use_umask = FALSE)
+  with_file_errors(
+    "write",
+    path,
+    cpp_archive_write(list(kind = kind, contents = contents), partial)
+  )
+  if (file.exists(target)) {
+    Sys.chmod(partial, file.mode(target), use_umask = FALSE)
+  }
   if (!suppressWarnings(file.rename(partial, target))) {
     abort_kiln("file", "Can't write '", path, "'. It is a folder, or is protected.")
   }
@@ -63,11 +69,22 @@ ggml_save_model <- function(model, path) {
 #' @export
 ggml_load_model <- function(path, backend = "auto") {
   contents <- read_file(path, "model")$contents
-  model <- new_model(if (isTRUE(contents$sequential)) "sequential" else "functional", NULL, NULL, NULL)
+  model <- new_model(
+    if (isTRUE(contents$sequential)) "sequential" else "functional",
+    NULL,
+    NULL,
+    NULL
+  )
   contents$sequential <- NULL
-  if (!is.null(contents$history)) class(contents$history) <- "ggml_history"
-  if (!has_shapes(contents)) contents$origin <- model$origin
-  if (!is.null(backend) && isTRUE(contents$compiled)) contents$compilation$backend <- check_backend(backend)
+  if (!is.null(contents$history)) {
+    class(contents$history) <- "ggml_history"
+  }
+  if (!has_shapes(contents)) {
+    contents$origin <- model$origin
+  }
+  if (!is.null(backend) && isTRUE(contents$compiled)) {
+    contents$compilation$backend <- check_backend(backend)
+  }
   structure(contents, class = class(model))
 }
 

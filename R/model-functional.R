@@ -10,9 +10,15 @@ new_node <- function(type, config, parents, name, trainable, owner = NULL, weigh
   shapes <- lapply(parents, `[[`, "shape")
   structure(
     list(
-      id = new_id(), node_type = type, config = config, parents = parents, name = name,
-      trainable = trainable, shape = layer_output_shape(type, name %||% type, config, shapes),
-      owner = owner, weights = weights
+      id = new_id(),
+      node_type = type,
+      config = config,
+      parents = parents,
+      name = name,
+      trainable = trainable,
+      shape = layer_output_shape(type, name %||% type, config, shapes),
+      owner = owner,
+      weights = weights
     ),
     class = "ggml_tensor_node"
   )
@@ -20,7 +26,8 @@ new_node <- function(type, config, parents, name, trainable, owner = NULL, weigh
 
 check_nodes <- function(x, arg, counts = NULL) {
   nodes <- if (inherits(x, "ggml_tensor_node")) list(x) else x
-  valid <- is.list(nodes) && length(nodes) > 0L &&
+  valid <- is.list(nodes) &&
+    length(nodes) > 0L &&
     all(vapply(nodes, inherits, NA, "ggml_tensor_node"))
   if (!valid || !length(nodes) %in% (counts %||% length(nodes))) {
     wanted <- if (identical(counts, 1L)) "a model or one node" else "a list of nodes"
@@ -49,8 +56,12 @@ ggml_input <- function(shape, name = NULL, dtype = "float32") {
   config <- list(shape = check_shape(shape), dtype = check_choice(dtype, c("float32", "int32")))
   structure(
     list(
-      id = new_id(), node_type = "input", config = config, parents = list(),
-      name = unless_null(name, check_string(name)), shape = config$shape
+      id = new_id(),
+      node_type = "input",
+      config = config,
+      parents = list(),
+      name = unless_null(name, check_string(name)),
+      shape = config$shape
     ),
     class = "ggml_tensor_node"
   )
@@ -72,7 +83,9 @@ sorted_nodes <- function(outputs) {
     }
     stack <- stack[-length(stack)]
     # Not `[[<-`, whose search for cycles would follow every path through the graph.
-    if (is.null(done[[node$id]])) sorted <- c(sorted, list(node))
+    if (is.null(done[[node$id]])) {
+      sorted <- c(sorted, list(node))
+    }
     done[[node$id]] <- TRUE
   }
   sorted
@@ -119,7 +132,11 @@ ggml_model <- function(inputs, outputs) {
     }
     parents <- match(node_ids(node$parents), ids)
     layer <- new_layer(node$node_type, names[i], node$config, node$trainable, parents)
-    if (repeated[i]) layer$shares <- first_use[i] - length(inputs) else layer$weights <- node$weights
+    if (repeated[i]) {
+      layer$shares <- first_use[i] - length(inputs)
+    } else {
+      layer$weights <- node$weights
+    }
     layer
   })
   first <- seq_along(inputs)

@@ -1,10 +1,16 @@
 # Each node's row is its longest distance from an input. Within a row, nodes follow their parents.
 node_positions <- function(nodes) {
   row <- integer(length(nodes))
-  for (i in seq_along(nodes)) row[i] <- max(0L, row[nodes[[i]]$parents]) + 1L
+  for (i in seq_along(nodes)) {
+    row[i] <- max(0L, row[nodes[[i]]$parents]) + 1L
+  }
   column <- numeric(length(nodes))
   for (members in split(seq_along(nodes), row)) {
-    above <- vapply(nodes[members], function(node) sum(column[node$parents]) / max(1, length(node$parents)), 0)
+    above <- vapply(
+      nodes[members],
+      function(node) sum(column[node$parents]) / max(1, length(node$parents)),
+      0
+    )
     column[members] <- rank(above, ties.method = "first") - (length(members) + 1) / 2
   }
   list(x = column, y = -row)
@@ -25,7 +31,14 @@ draw_edge <- function(from, to, at, half) {
   }
   last <- length(path$x)
   graphics::lines(path, col = "grey35")
-  graphics::arrows(path$x[last - 1L], path$y[last - 1L], path$x[last], path$y[last], 0.06, col = "grey35")
+  graphics::arrows(
+    path$x[last - 1L],
+    path$y[last - 1L],
+    path$x[last],
+    path$y[last],
+    0.06,
+    col = "grey35"
+  )
 }
 
 #' @rdname print.ggml_model
@@ -34,18 +47,24 @@ plot.ggml_model <- function(x, ...) {
   check_no_dots(...)
   nodes <- c(x$inputs, x$layers)
   at <- node_positions(nodes)
-  labels <- vapply(nodes, function(node) {
-    activation <- setdiff(node$config$activation, "linear")
-    shape <- unless_null(shape_of(node), format_shape(shape_of(node)))
-    paste(c(node$name, activation, shape), collapse = "  |  ")
-  }, "")
+  labels <- vapply(
+    nodes,
+    function(node) {
+      activation <- setdiff(node$config$activation, "linear")
+      shape <- unless_null(shape_of(node), format_shape(shape_of(node)))
+      paste(c(node$name, activation, shape), collapse = "  |  ")
+    },
+    ""
+  )
   old <- graphics::par(mar = rep(0.5, 4L))
   on.exit(graphics::par(old))
   graphics::plot.new()
   graphics::plot.window(range(at$x) + c(-0.6, 0.6), range(at$y) + c(-0.5, 0.5))
   half <- c(0.38, 0.27)
   for (to in seq_along(nodes)) {
-    for (from in nodes[[to]]$parents) draw_edge(from, to, at, half)
+    for (from in nodes[[to]]$parents) {
+      draw_edge(from, to, at, half)
+    }
   }
   fill <- rep(c("#FBE3C0", "#DCEAF5"), c(length(x$inputs), length(x$layers)))
   fill[x$outputs] <- "#CDEBDD"

@@ -24,19 +24,27 @@ ready_for <- function(model, x) {
 #' levels(iris$Species)[ggml_predict_classes(model, iris[c(1, 150), ])]
 #' @export
 ggml_predict <- function(model, x, batch_size = 32L, ...) {
-  if (...length() > 0L) check_no_dots(...)
+  if (...length() > 0L) {
+    check_no_dots(...)
+  }
   check_model(model)
-  if (!missing(batch_size)) check_count(batch_size)
+  if (!missing(batch_size)) {
+    check_count(batch_size)
+  }
   if (is.function(x)) {
     return(predict_generated(model, x, batch_size))
   }
   # Without its class, the model's fields are read with no search for methods.
   model <- unclass(model)
-  if (!is.null(model$origin)) model <- ready_for(model, x)
+  if (!is.null(model$origin)) {
+    model <- ready_for(model, x)
+  }
   outputs <- cpp_predict(model, input_sources(model, x), batch_size)
   for (i in seq_along(model$targets)) {
     target <- model$targets[[i]]
-    if (!is.null(target$center)) outputs[[i]] <- outputs[[i]] * target$scale + target$center
+    if (!is.null(target$center)) {
+      outputs[[i]] <- outputs[[i]] * target$scale + target$center
+    }
     labels <- target$levels %||% target$names
     if (length(labels) == ncol(outputs[[i]])) dimnames(outputs[[i]]) <- list(NULL, labels)
   }
@@ -48,7 +56,11 @@ predict_generated <- function(model, generator, batch_size) {
   each_generated(generator_reader(generator, least = 1L), function(parts) {
     found$chunks <- c(found$chunks, list(ggml_predict(model, parts$x, batch_size)))
   })
-  if (length(model$outputs) == 1L) do.call(rbind, found$chunks) else do.call(Map, c(rbind, found$chunks))
+  if (length(model$outputs) == 1L) {
+    do.call(rbind, found$chunks)
+  } else {
+    do.call(Map, c(rbind, found$chunks))
+  }
 }
 
 #' @rdname ggml_predict
@@ -90,25 +102,39 @@ predict.ggml_model <- function(object, x, batch_size = 32L, ...) {
 #' model <- ggml_default_mlp(4, 3) |> ggml_compile() |> ggml_fit(Species ~ ., iris, epochs = 20)
 #' ggml_evaluate(model, iris)
 #' @export
-ggml_evaluate <- function(model, x, y = NULL, batch_size = 32, sample_weight = NULL,
-                          class_weight = NULL, ...) {
+ggml_evaluate <- function(
+  model,
+  x,
+  y = NULL,
+  batch_size = 32,
+  sample_weight = NULL,
+  class_weight = NULL,
+  ...
+) {
   check_no_dots(...)
   check_compiled(model)
   pool <- new.env(parent = emptyenv())
   on.exit(release_pool(pool))
   if (is.function(x)) {
-    refuse_arguments(c(y = !is.null(y), sample_weight = !is.null(sample_weight)), "with a generator")
+    refuse_arguments(
+      c(y = !is.null(y), sample_weight = !is.null(sample_weight)),
+      "with a generator"
+    )
     read <- generator_reader(x)
     model <- ready_for(model, read(1L, peek = TRUE)$x)
     feed <- generator_feed(model, read, class_weight)
   } else {
     model <- ready_for(model, x)
-    if (!is.null(y)) model <- learn_targets(model, y, NA, FALSE)
+    if (!is.null(y)) {
+      model <- learn_targets(model, y, NA, FALSE)
+    }
     feed <- whole_feed(model, sample_sources(model, x, y, sample_weight), class_weight, pool)
   }
   pool$rows <- 0
   scores <- run_feed(
-    new_session(model, FALSE, pool), feed, check_count(batch_size),
+    new_session(model, FALSE, pool),
+    feed,
+    check_count(batch_size),
     report = function(rows, loss) pool$rows <- pool$rows + rows
   )
   append(as.list(scores), list(n_samples = as.integer(pool$rows)), after = 2L)

@@ -10,11 +10,16 @@ layer_table <- function(model) {
   }
   field <- function(get, type) vapply(model$layers, get, type)
   data.frame(
-    layer = layer_names(model), type = field(function(layer) layer$type, ""),
-    units = field(function(layer) layer$config$units %||% layer$config$filters %||% NA_integer_, 0L),
+    layer = layer_names(model),
+    type = field(function(layer) layer$type, ""),
+    units = field(
+      function(layer) layer$config$units %||% layer$config$filters %||% NA_integer_,
+      0L
+    ),
     activation = field(function(layer) layer$config$activation %||% NA_character_, ""),
     output_shape = field(function(layer) format_shape(layer$output_shape %||% NA_real_), ""),
-    params = count(TRUE), trained = count(trained),
+    params = count(TRUE),
+    trained = count(trained),
     trainable = field(function(layer) layer$trainable, NA)
   )
 }
@@ -46,17 +51,28 @@ print.ggml_model <- function(x, ...) {
     cat(input$name, ": ", shape, "\n", sep = "")
   }
   columns <- list(
-    Layer = table$layer, Activation = replace(table$activation, is.na(table$activation), ""),
-    Output = table$output_shape, Weights = format_count(table$params)
+    Layer = table$layer,
+    Activation = replace(table$activation, is.na(table$activation), ""),
+    Output = table$output_shape,
+    Weights = format_count(table$params)
   )
   if (!sequential) {
-    columns$From <- vapply(x$layers, function(layer) {
-      toString(vapply(nodes_at(x, layer$parents), `[[`, "", "name"))
-    }, "")
+    columns$From <- vapply(
+      x$layers,
+      function(layer) {
+        toString(vapply(nodes_at(x, layer$parents), `[[`, "", "name"))
+      },
+      ""
+    )
   }
   print_columns(if (has_shapes(x)) columns else columns[1:2], "Weights")
   if (has_shapes(x)) {
-    cat(format_count(sum(table$params)), "weights,", format_count(sum(table$trained)), "trainable\n")
+    cat(
+      format_count(sum(table$params)),
+      "weights,",
+      format_count(sum(table$trained)),
+      "trainable\n"
+    )
   }
   cat(model_status(x), "\n", sep = "")
   invisible(x)
@@ -68,7 +84,10 @@ model_status <- function(model) {
   }
   epochs <- length(model$history$epochs)
   paste0(
-    "Compiled with ", model$compilation$optimizer, " and ", toString(model$compilation$loss),
+    "Compiled with ",
+    model$compilation$optimizer,
+    " and ",
+    toString(model$compilation$loss),
     if (epochs > 0L) paste0("; fitted for ", epochs, if (epochs == 1L) " epoch" else " epochs")
   )
 }

@@ -21,7 +21,9 @@ initialized <- function(model, seed = NULL) {
   if (!has_shapes(model)) {
     abort_kiln("shape", "`model` has no weights yet.", hint = "Fit it, or give an `input_shape`.")
   }
-  if (is.null(origin$seed %||% seed)) origin$seed <- draw_seed()
+  if (is.null(origin$seed %||% seed)) {
+    origin$seed <- draw_seed()
+  }
   empty <- lengths(lapply(model$layers, `[[`, "weights")) == 0L
   arrays <- cpp_initial_weights(model, origin$seed %||% seed, empty)
   model$origin <- NULL
@@ -76,7 +78,12 @@ matched_by_name <- function(x, known, arg) {
   unknown <- c(setdiff(names(x), known), names(x)[duplicated(names(x))])
   if (length(unknown) > 0L) {
     abort_kiln(
-      "argument", "`", arg, "` has an unknown or repeated ", format_names(unknown), ".",
+      "argument",
+      "`",
+      arg,
+      "` has an unknown or repeated ",
+      format_names(unknown),
+      ".",
       hint = paste0("The model has ", format_names(known), ".")
     )
   }
@@ -86,11 +93,19 @@ matched_by_name <- function(x, known, arg) {
 extents <- function(x) dim(x) %||% length(x)
 
 check_weight <- function(x, current, arg) {
-  if (!is.numeric(x)) abort_must_be(arg, "a numeric array", x)
+  if (!is.numeric(x)) {
+    abort_must_be(arg, "a numeric array", x)
+  }
   if (!identical(extents(x), extents(current))) {
     abort_kiln(
-      "shape", "`", arg, "` must be ", format_shape(extents(current)), ", not ",
-      format_shape(extents(x)), "."
+      "shape",
+      "`",
+      arg,
+      "` must be ",
+      format_shape(extents(current)),
+      ", not ",
+      format_shape(extents(x)),
+      "."
     )
   }
   if (!all(fits_float(c(min(x), max(x))))) {
@@ -121,7 +136,9 @@ fits_float <- function(x) !is.na(x) & abs(x) < 2^128 - 2^103
 #' @export
 ggml_get_layer <- function(model, index = NULL, name = NULL) {
   check_model(model)
-  if (is.null(index) == is.null(name)) abort_kiln("argument", "Give one of `index` and `name`.")
+  if (is.null(index) == is.null(name)) {
+    abort_kiln("argument", "Give one of `index` and `name`.")
+  }
   index <- if (is.null(name)) check_index(index, model) else match_layers(check_string(name), model)
   layers <- if (has_shapes(model)) initialized(model)$layers else model$layers
   layer <- layers[[index]]
@@ -140,7 +157,10 @@ match_layers <- function(names, model) {
   found <- match(names, layer_names(model))
   if (anyNA(found)) {
     abort_kiln(
-      "argument", "`model` has no layer named ", format_names(names[is.na(found)]), ".",
+      "argument",
+      "`model` has no layer named ",
+      format_names(names[is.na(found)]),
+      ".",
       hint = paste0("It has ", format_names(layer_names(model)), ".")
     )
   }
@@ -151,7 +171,9 @@ match_layers <- function(names, model) {
 #' @export
 ggml_pop_layer <- function(model) {
   last <- length(check_model(model)$layers)
-  if (last == 0L) abort_kiln("argument", "`model` has no layers.")
+  if (last == 0L) {
+    abort_kiln("argument", "`model` has no layers.")
+  }
   only_output(model)
   model$outputs <- model$layers[[last]]$parents
   model$layers[[last]] <- NULL
@@ -168,7 +190,9 @@ trainable_setter <- function(trainable) {
       match_layers(layer_names, model)
     }
     owners <- vapply(seq_along(model$layers), function(i) model$layers[[i]]$shares %||% i, 0L)
-    for (i in which(owners %in% owners[chosen])) model$layers[[i]]$trainable <- trainable
+    for (i in which(owners %in% owners[chosen])) {
+      model$layers[[i]]$trainable <- trainable
+    }
     without_optimizer_state(model)
   }
 }

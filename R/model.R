@@ -3,8 +3,13 @@
 new_model <- function(kind, inputs, layers, outputs) {
   structure(
     list(
-      layers = layers, inputs = inputs, outputs = outputs, compiled = FALSE, compilation = NULL,
-      history = NULL, origin = new.env(parent = emptyenv())
+      layers = layers,
+      inputs = inputs,
+      outputs = outputs,
+      compiled = FALSE,
+      compilation = NULL,
+      history = NULL,
+      origin = new.env(parent = emptyenv())
     ),
     class = c(paste0("ggml_", kind, "_model"), "ggml_model")
   )
@@ -66,7 +71,9 @@ uncompiled <- function(model) {
 without_optimizer_state <- function(model) {
   model$optimizer_state <- NULL
   model$resume <- NULL
-  if (!is.null(model$progress)) model$progress[4L] <- 0
+  if (!is.null(model$progress)) {
+    model$progress[4L] <- 0
+  }
   model
 }
 
@@ -79,8 +86,14 @@ only_output <- function(model) {
 
 new_layer <- function(type, name, config, trainable, parents) {
   list(
-    type = type, name = name, config = config, trainable = trainable, input_shape = NULL,
-    output_shape = NULL, weights = list(), parents = parents
+    type = type,
+    name = name,
+    config = config,
+    trainable = trainable,
+    input_shape = NULL,
+    output_shape = NULL,
+    weights = list(),
+    parents = parents
   )
 }
 
@@ -89,7 +102,9 @@ unique_name <- function(name, type, taken) {
   if (is.null(name)) {
     return(setdiff(paste0(type, "_", seq_len(length(taken) + 1L)), taken)[1L])
   }
-  if (name %in% taken) abort_kiln("argument", "The `name` \"", name, "\" is already taken.")
+  if (name %in% taken) {
+    abort_kiln("argument", "The `name` \"", name, "\" is already taken.")
+  }
   name
 }
 
@@ -112,11 +127,17 @@ with_input_shape <- function(model, input_shape) {
 }
 
 check_declared_shape <- function(input_shape, actual) {
-  if (is.null(actual)) abort_kiln("argument", "`input_shape` belongs on the first layer.")
+  if (is.null(actual)) {
+    abort_kiln("argument", "`input_shape` belongs on the first layer.")
+  }
   if (!identical(input_shape, actual)) {
     abort_kiln(
-      "shape", "`input_shape` is ", format_shape(input_shape), ", but this layer receives ",
-      format_shape(actual), "."
+      "shape",
+      "`input_shape` is ",
+      format_shape(input_shape),
+      ", but this layer receives ",
+      format_shape(actual),
+      "."
     )
   }
 }
@@ -129,10 +150,14 @@ add_layer <- function(to, type, config, name, trainable, input_shape = NULL) {
   input_shape <- unless_null(input_shape, check_shape(input_shape))
   if (!inherits(to, "ggml_model")) {
     node <- new_node(type, config, check_nodes(to, "model", 1L), name, trainable)
-    if (!is.null(input_shape)) check_declared_shape(input_shape, to$shape)
+    if (!is.null(input_shape)) {
+      check_declared_shape(input_shape, to$shape)
+    }
     return(node)
   }
-  if (!is.null(input_shape)) to <- with_input_shape(to, input_shape)
+  if (!is.null(input_shape)) {
+    to <- with_input_shape(to, input_shape)
+  }
   name <- unique_name(name, type, layer_names(to))
   layer <- new_layer(type, name, config, trainable, only_output(to))
   if (has_shapes(to)) {
@@ -154,8 +179,14 @@ add_layer <- function(to, type, config, name, trainable, input_shape = NULL) {
 #' @examples
 #' ggml_default_mlp(4, 3, hidden_layers = 16)
 #' @export
-ggml_default_mlp <- function(n_features, n_out, task_type = c("classif", "regr"),
-                             hidden_layers = c(128L, 64L), activation = "relu", dropout = 0.2) {
+ggml_default_mlp <- function(
+  n_features,
+  n_out,
+  task_type = c("classif", "regr"),
+  hidden_layers = c(128L, 64L),
+  activation = "relu",
+  dropout = 0.2
+) {
   task_type <- if (missing(task_type)) "classif" else check_choice(task_type, c("classif", "regr"))
   dropout <- check_number(dropout, "[0, 1)")
   model <- with_input_shape(ggml_model_sequential(), check_count(n_features))

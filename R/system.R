@@ -39,7 +39,9 @@ ggml_cpu_features <- function() {
 #' ggml_set_seed(1)
 #' @export
 ggml_set_seed <- function(seed) {
-  if (!is.null(seed)) set.seed(check_count(seed, -.Machine$integer.max))
+  if (!is.null(seed)) {
+    set.seed(check_count(seed, -.Machine$integer.max))
+  }
   invisible(seed)
 }
 
@@ -49,7 +51,10 @@ check_backend <- function(backend) {
   backend <- check_choice(backend, c("auto", "cpu", "gpu", "cuda", "vulkan", "opencl"))
   if (!backend %in% c("auto", "cpu")) {
     abort_kiln(
-      "device", "`backend` is \"", backend, "\", but this version of kiln has no GPU back end.",
+      "device",
+      "`backend` is \"",
+      backend,
+      "\", but this version of kiln has no GPU back end.",
       hint = "Use \"cpu\" or \"auto\"."
     )
   }

@@ -3,23 +3,24 @@
 # Variables: PYTHON (one with torch; without it kiln runs alone), THREADS (2), EPOCHS (10),
 # ROUNDS (3), and KILN_ISA=avx2, which caps both sides.
 library(kiln)
+source("bench/measure.R")
 source("bench/workloads.R")
 
 arguments <- commandArgs(trailingOnly = TRUE)
 task <- match.arg(arguments[1L], c("fit", "predict"))
 workloads <- read_workloads("bench/workloads.txt")
-if (length(arguments) > 1L) workloads <- workloads[arguments[-1L]]
+if (length(arguments) > 1L) {
+  workloads <- workloads[arguments[-1L]]
+}
 setting <- function(name, usual) as.integer(Sys.getenv(name, usual))
 threads <- ggml_set_n_threads(setting("THREADS", 2L))
 epochs <- setting("EPOCHS", 10L)
 if (Sys.getenv("KILN_ISA") == "avx2") {
-  Sys.setenv(ATEN_CPU_CAPABILITY = "avx2", ONEDNN_MAX_CPU_ISA = "AVX2", MKL_ENABLE_INSTRUCTIONS = "AVX2")
-}
-
-seconds <- function(code) {
-  started <- Sys.time()
-  force(code)
-  as.numeric(Sys.time() - started, units = "secs")
+  Sys.setenv(
+    ATEN_CPU_CAPABILITY = "avx2",
+    ONEDNN_MAX_CPU_ISA = "AVX2",
+    MKL_ENABLE_INSTRUCTIONS = "AVX2"
+  )
 }
 
 kiln_rate <- function(workload) {
@@ -34,7 +35,11 @@ kiln_rate <- function(workload) {
     stopifnot(epochs == 1L || model$history$train_loss[epochs] < model$history$train_loss[1L])
   } else {
     model <- ggml_set_weights(model, ggml_get_weights(model))
-    taken <- seconds(for (i in seq_len(epochs)) p <- ggml_predict(model, x))
+    taken <- seconds(
+      for (i in seq_len(epochs)) {
+        p <- ggml_predict(model, x)
+      }
+    )
     stopifnot(abs(rowSums(p) - 1) < 1e-5)
   }
   workload$rows * epochs / taken
@@ -44,7 +49,11 @@ peer_rate <- function(workload) {
   if (Sys.getenv("PYTHON") == "") {
     return(NA)
   }
-  as.numeric(system2(Sys.getenv("PYTHON"), c("bench/peer.py", task, threads, epochs, workload$name), TRUE))
+  as.numeric(system2(
+    Sys.getenv("PYTHON"),
+    c("bench/peer.py", task, threads, epochs, workload$name),
+    TRUE
+  ))
 }
 
 # Multiplications and additions for one sample of the first five, in millions.
@@ -52,18 +61,28 @@ fit_mflop <- c(tabular = 0.076, mlp = 1.01, wide = 33.7, cnn = 14.3, lstm = 22.9
 
 set.seed(1)
 cat("| Model | kiln | PyTorch | Ratio | Target | Share of peak |\n|---|--:|--:|--:|--:|--:|\n")
-ratios <- vapply(workloads, function(workload) {
-  rounds <- replicate(setting("ROUNDS", 3L), {
-    c(kiln_rate(workload), kiln:::cpp_peak_gflops(), peer_rate(workload))
-  })
-  rates <- apply(rounds, 1L, stats::median)
-  share <- 0.1 * fit_mflop[workload$name] * rates[1L] / rates[2L]
-  cat(sprintf(
-    "| %s | %.0f | %.0f | %.1f | %s | %s |\n", workload$name, rates[1L], rates[3L],
-    rates[1L] / rates[3L], if (task == "fit") workload$target else "2",
-    if (task == "fit" && !is.na(share)) sprintf("%.0f%% of %.0f", share, rates[2L]) else ""
-  ))
-  rates[1L] / rates[3L]
-}, 0)
+ratios <- vapply(
+  workloads,
+  function(workload) {
+    rounds <- replicate(setting("ROUNDS", 3L), {
+      c(kiln_rate(workload), kiln:::cpp_peak_gflops(), peer_rate(workload))
+    })
+    rates <- apply(rounds, 1L, stats::median)
+    share <- 0.1 * fit_mflop[workload$name] * rates[1L] / rates[2L]
+    cat(sprintf(
+      "| %s | %.0f | %.0f | %.1f | %s | %s |\n",
+      workload$name,
+      rates[1L],
+      rates[3L],
+      rates[1L] / rates[3L],
+      if (task == "fit") workload$target else "2",
+      if (task == "fit" && !is.na(share)) sprintf("%.0f%% of %.0f", share, rates[2L]) else ""
+    ))
+    rates[1L] / rates[3L]
+  },
+  0
+)
 held <- ratios[vapply(workloads, function(workload) workload$target == "held", NA)]
-if (length(held) > 0L) cat(sprintf("\nGeometric mean of the held models: %.1f\n", exp(mean(log(held)))))
+if (length(held) > 0L) {
+  cat(sprintf("\nGeometric mean of the held models: %.1f\n", exp(mean(log(held)))))
+}

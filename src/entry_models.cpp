@@ -11,7 +11,8 @@ using namespace cpp11::literals;
   return r::guarded([&]() -> cpp11::list {
     const Description description = describe(r::network_from(model));
     cpp11::writable::list shapes(count(description.shapes));
-    for (int i = 0; i < count(description.shapes); ++i) shapes[i] = r::integers(description.shapes[i]);
+    for (int i = 0; i < count(description.shapes); ++i)
+      shapes[i] = r::integers(description.shapes[i]);
     cpp11::writable::list weights(count(description.weights));
     Index bytes = 0;
     for (int i = 0; i < count(description.weights); ++i) {
@@ -27,7 +28,8 @@ using namespace cpp11::literals;
 }
 
 // NULL for the weights of layers that are not `wanted`.
-[[cpp11::register]] cpp11::list cpp_initial_weights(SEXP model, double seed, cpp11::logicals wanted) {
+[[cpp11::register]] cpp11::list cpp_initial_weights(SEXP model, double seed,
+                                                    cpp11::logicals wanted) {
   return r::guarded([&]() -> cpp11::list {
     const std::vector<Weight> weights = describe(r::network_from(model)).weights;
     cpp11::writable::list arrays(count(weights));

@@ -38,7 +38,8 @@ void write_array(Session& session, int weight, int array, const r::FloatArray& f
 [[cpp11::register]] SEXP cpp_session(SEXP model, SEXP goals, bool training) {
   return r::guarded([&]() -> SEXP {
     const Settings settings = r::settings_from(r::field(r::field(model, "compilation"), "update"));
-    TrainingPlan plan{r::network_from(model), {}, Optimizer(settings), settings.size("accumulation_steps")};
+    TrainingPlan plan{
+        r::network_from(model), {}, Optimizer(settings), settings.size("accumulation_steps")};
     for (SEXP goal : r::elements(goals)) plan.goals.push_back(r::goal_from(goal));
     Shape counts = r::shape(r::field(model, "progress"));
     counts.resize(4);
@@ -53,7 +54,8 @@ void write_array(Session& session, int weight, int array, const r::FloatArray& f
     const std::vector<SEXP> state = r::elements(r::field(model, "optimizer_state"));
     for (int i = 0; training && i < count(state); ++i) {
       int array = 0;
-      for (SEXP slot : r::elements(state[i])) write_array(*session, i, ++array, r::as_float_array(slot));
+      for (SEXP slot : r::elements(state[i]))
+        write_array(*session, i, ++array, r::as_float_array(slot));
     }
     return r::make_handle(session, "fit");
   });
@@ -81,14 +83,15 @@ void write_array(Session& session, int weight, int array, const r::FloatArray& f
 [[cpp11::register]] std::vector<double> cpp_session_progress(SEXP handle) {
   return r::guarded([&] {
     const Progress& progress = session_in(handle).progress();
-    const Shape counts{static_cast<Index>(progress.seed), progress.passes, progress.batches, progress.updates};
+    const Shape counts{static_cast<Index>(progress.seed), progress.passes, progress.batches,
+                       progress.updates};
     return std::vector<double>(counts.begin(), counts.end());
   });
 }
 
 // `rows` is the first and the last row, from 1. Without a learning rate, the pass only evaluates.
-[[cpp11::register]] void cpp_session_begin(SEXP handle, SEXP tables, SEXP indexed, SEXP rows, double batch_size,
-                                           SEXP learning_rate, bool shuffle) {
+[[cpp11::register]] void cpp_session_begin(SEXP handle, SEXP tables, SEXP indexed, SEXP rows,
+                                           double batch_size, SEXP learning_rate, bool shuffle) {
   r::guarded([&] {
     Dataset data;
     for (SEXP table : r::elements(tables)) {
@@ -96,8 +99,12 @@ void write_array(Session& session, int weight, int array, const r::FloatArray& f
     }
     const Shape range = r::shape(rows);
     const bool train = learning_rate != R_NilValue;
-    session_in(handle).begin(std::move(data), {{range.at(0) - 1, range.at(1)}, static_cast<Index>(batch_size),
-                                               train, shuffle, train ? r::number(learning_rate) : 0, r::shape(indexed)});
+    session_in(handle).begin(std::move(data), {{range.at(0) - 1, range.at(1)},
+                                               static_cast<Index>(batch_size),
+                                               train,
+                                               shuffle,
+                                               train ? r::number(learning_rate) : 0,
+                                               r::shape(indexed)});
   });
 }
 

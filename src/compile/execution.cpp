@@ -95,7 +95,8 @@ void Execution::run_host_step(Segment& segment) {
     return child(segment, op == Op::branch && selector != 0 ? 1 : selector).run();
   }
   for (int i = 0; i < count(step.outputs); ++i) {
-    program_->device->copy(address(step.inputs[i]), address(step.outputs[i]), step.outputs[i].bytes);
+    program_->device->copy(address(step.inputs[i]), address(step.outputs[i]),
+                           step.outputs[i].bytes);
   }
   while (read_integer(step.outputs[0]) != 0) child(segment, 0).run();
 }

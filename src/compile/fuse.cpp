@@ -163,7 +163,8 @@ class Fuser {
     };
     for (const int index : group.nodes) {
       const Node& member = node(index);
-      if (is(index, Op::elementwise)) registers[member.outputs[0]] = append(member.fn, member.inputs);
+      if (is(index, Op::elementwise))
+        registers[member.outputs[0]] = append(member.fn, member.inputs);
       if (is(index, Op::reduce)) body.results.push_back(registers.at(member.inputs[0]));
     }
     for (const int output : edge.outputs) {

@@ -118,7 +118,8 @@ Graph choose_layouts(const Graph& graph, const Limits& limits) {
     for (int i = 0; i < count(inputs); ++i) {
       const View view = view_of(out, inputs[i].id);
       // A subgraph's arguments start at aligned addresses, which a view may not.
-      const bool usable = view.layout.is_dense() && (!is_host_step(node.op) || view.layout.offset == 0);
+      const bool usable =
+          view.layout.is_dense() && (!is_host_step(node.op) || view.layout.offset == 0);
       if (!usable && !takes_any_strides(node.op, i)) inputs[i] = copy(inputs[i]);
     }
     return {};

@@ -110,9 +110,9 @@ MemoryPlan plan_memory(const Graph& graph, const Limits& limits, bool reuse) {
     const int storage = view_of(graph, argument.latest).storage;
     const int writer = graph.producer_index(storage);
     const int reader = last_use[argument.initial];
-    if (reuse && (reader < writer ||
-                  (reader == writer &&
-                   may_overwrite(graph, graph.producer(storage), storage, argument.initial)))) {
+    if (reuse &&
+        (reader < writer || (reader == writer && may_overwrite(graph, graph.producer(storage),
+                                                               storage, argument.initial)))) {
       plan.places[storage] = place;
     } else {
       last_use[storage] = -1;
@@ -133,7 +133,8 @@ MemoryPlan plan_memory(const Graph& graph, const Limits& limits, bool reuse) {
     for (const int storage : dying[index]) arena.release(plan.places[storage]);
   }
   plan.scratch_bytes = arena.sizes();
-  for (const auto& [storage, place] : late) plan.late_writes.emplace_back(plan.places[storage], place);
+  for (const auto& [storage, place] : late)
+    plan.late_writes.emplace_back(plan.places[storage], place);
   return plan;
 }
 

@@ -38,10 +38,9 @@ Program::Step lower(const Program& program, int index) {
     const Place& place = program.memory.places[output];
     const auto shared = std::ranges::find(step.inputs, place);
     step.outputs.push_back(place);
-    spec.outputs.push_back({graph.type(output).dtype, Layout::dense(graph.type(output).shape),
-                            shared == step.inputs.end()
-                                ? -1
-                                : static_cast<int>(shared - step.inputs.begin())});
+    spec.outputs.push_back(
+        {graph.type(output).dtype, Layout::dense(graph.type(output).shape),
+         shared == step.inputs.end() ? -1 : static_cast<int>(shared - step.inputs.begin())});
   }
   for (const auto& subgraph : node.subgraphs) {
     step.subprograms.push_back(compile(*subgraph, *program.device, program.options));
@@ -71,7 +70,8 @@ std::shared_ptr<const Program> compile(const Graph& graph, Device& device,
   for (int index = 0; index < count(program->graph.nodes()); ++index) {
     const Node& node = program->graph.nodes()[index];
     const auto empty = [&](int value) { return program->graph.type(value).bytes() == 0; };
-    if (node.op == Op::argument || node.op == Op::view || std::ranges::all_of(node.outputs, empty)) {
+    if (node.op == Op::argument || node.op == Op::view ||
+        std::ranges::all_of(node.outputs, empty)) {
       continue;
     }
     program->steps.push_back(lower(*program, index));

@@ -80,7 +80,9 @@ Value absorbed_reshape(Value x, const TensorType& type, bool only_use) {
   Graph& graph = *x.graph;
   const Node source = graph.producer(x.id);
   if (source.op == Op::reshape) return reshape({&graph, source.inputs[0]}, type.shape);
-  if (source.op != Op::matmul || !only_use || type.shape.empty() || type.shape.back() != x.extent(-1)) return {};
+  if (source.op != Op::matmul || !only_use || type.shape.empty() ||
+      type.shape.back() != x.extent(-1))
+    return {};
   return graph.add_one(source, graph.handles(source.inputs), type);
 }
 
@@ -112,7 +114,8 @@ Graph simplify(const Graph& source) {
   const std::vector<int> uses = use_counts(graph);
   return rewrite(graph, [&](Graph&, const Node& node, Values& inputs) -> Values {
     if (node.op != Op::reshape) return {};
-    const bool only_use = uses[node.inputs[0]] == 1 && graph.producer(node.inputs[0]).op == Op::matmul;
+    const bool only_use =
+        uses[node.inputs[0]] == 1 && graph.producer(node.inputs[0]).op == Op::matmul;
     const Value absorbed = absorbed_reshape(inputs[0], graph.type(node.outputs[0]), only_use);
     return absorbed ? Values{absorbed} : Values{};
   });

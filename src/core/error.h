@@ -14,8 +14,8 @@ class Error : public std::runtime_error {
   Error(ErrorKind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
   ErrorKind kind() const { return kind_; }
   const char* kind_name() const {
-    static constexpr const char* names[] = {"argument", "shape",  "type",     "value",
-                                            "memory",   "device", "diverged", "file", "internal"};
+    static constexpr const char* names[] = {"argument", "shape",    "type", "value",   "memory",
+                                            "device",   "diverged", "file", "internal"};
     return names[static_cast<int>(kind_)];
   }
 

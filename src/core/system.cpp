@@ -56,10 +56,10 @@ int usable_processors() {
   cpu_set_t mask;
   if (sched_getaffinity(0, sizeof mask, &mask) == 0) processors = CPU_COUNT(&mask);
 #endif
-  return static_cast<int>(std::min(
-      {processors, whole_processors(cgroup_number("cpu.max"), cgroup_number("cpu.max", 1)),
-       whole_processors(cgroup_number("cpu/cpu.cfs_quota_us"),
-                        cgroup_number("cpu/cpu.cfs_period_us"))}));
+  return static_cast<int>(
+      std::min({processors, whole_processors(cgroup_number("cpu.max"), cgroup_number("cpu.max", 1)),
+                whole_processors(cgroup_number("cpu/cpu.cfs_quota_us"),
+                                 cgroup_number("cpu/cpu.cfs_period_us"))}));
 }
 
 int default_thread_count() {

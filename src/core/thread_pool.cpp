@@ -39,7 +39,8 @@ class Pool {
  public:
   explicit Pool(int threads) {
     try {
-      for (int task = 1; task < threads; ++task) workers_.emplace_back([this, task] { work(task); });
+      for (int task = 1; task < threads; ++task)
+        workers_.emplace_back([this, task] { work(task); });
     } catch (const std::system_error&) {
       // The caller runs the tasks of any worker that the system refused.
     }

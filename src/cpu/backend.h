@@ -17,7 +17,19 @@ using Run = std::function<void(Pointers)>;
 inline constexpr Index element_grain = Index{1} << 15;
 
 // Memory that belongs to the calling thread, and keeps its contents until it is asked for again.
-enum class Scratch { registers, panels, strip, stripe, chunk, partials, states, weights, staged, padded, count };
+enum class Scratch {
+  registers,
+  panels,
+  strip,
+  stripe,
+  chunk,
+  partials,
+  states,
+  weights,
+  staged,
+  padded,
+  count
+};
 void* scratch_bytes(Scratch use, Index bytes);
 template <class T>
 T* scratch(Scratch use, Index elements) {
@@ -31,7 +43,9 @@ struct Matrix {
   Index column_stride;
 
   T* at(Index row, Index column) const { return data + row * row_stride + column * column_stride; }
-  Matrix from(Index row, Index column) const { return {at(row, column), row_stride, column_stride}; }
+  Matrix from(Index row, Index column) const {
+    return {at(row, column), row_stride, column_stride};
+  }
 };
 
 template <class T>
@@ -50,11 +64,12 @@ void copy_matrix(const Routines<T>& routines, const Matrix<T>& from, T* to, Inde
   }
 }
 
-#define KILN_CPU_KERNELS(X)                                                                     \
-  X(map) X(reduce) X(pad) X(concat) X(iota) X(uniform) X(cast) X(gather) X(scatter_add)         \
-  X(argmax) X(matmul) X(conv) X(conv_input_grad) X(conv_kernel_grad) X(max_pool)                \
-  X(max_pool_grad) X(average_pool) X(average_pool_grad) X(recurrence) X(recurrence_grad) \
-  X(pooled_conv) X(pooled_kernel_grad)
+#define KILN_CPU_KERNELS(X)                                                                    \
+  X(map)                                                                                       \
+  X(reduce) X(pad) X(concat) X(iota) X(uniform) X(cast) X(gather) X(scatter_add) X(argmax)     \
+      X(matmul) X(conv) X(conv_input_grad) X(conv_kernel_grad) X(max_pool) X(max_pool_grad)    \
+          X(average_pool) X(average_pool_grad) X(recurrence) X(recurrence_grad) X(pooled_conv) \
+              X(pooled_kernel_grad)
 
 // T is the float type as wide as the first output's elements.
 #define KILN_ROW(name) \
@@ -63,7 +78,7 @@ void copy_matrix(const Routines<T>& routines, const Matrix<T>& from, T* to, Inde
 KILN_CPU_KERNELS(KILN_ROW)
 #undef KILN_ROW
 
-#define KILN_INSTANTIATE(name)                                             \
+#define KILN_INSTANTIATE(name)                                            \
   template Run prepare_##name(const KernelSpec&, const Routines<float>&); \
   template Run prepare_##name(const KernelSpec&, const Routines<double>&);
 

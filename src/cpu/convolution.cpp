@@ -28,8 +28,8 @@ class PaddedImages {
     if (padded_ == nullptr) return first;
     const Index row = g_.width * g_.channels;
     for (Index i = 0; i < some.size(); ++i) {
-      routines_.copy(first + i * g_.unpadded_size(), row, padded_ + i * g_.image_size + g_.corner(), g_.line,
-                     g_.height, row);
+      routines_.copy(first + i * g_.unpadded_size(), row, padded_ + i * g_.image_size + g_.corner(),
+                     g_.line, g_.height, row);
     }
     return padded_;
   }
@@ -44,8 +44,8 @@ class PaddedImages {
 // Calls visit(images, padded copy, tasks to use) for chunks that cover a batch. Threads take
 // different images if there are enough; otherwise they share each product.
 template <class T, class Visit>
-void each_chunk(const Routines<T>& routines, const WindowGeometry& g, void* images, Index chunk, int tasks,
-                const Visit& visit) {
+void each_chunk(const Routines<T>& routines, const WindowGeometry& g, void* images, Index chunk,
+                int tasks, const Visit& visit) {
   const int outer = g.images >= Index{4} * tasks || g.images % tasks == 0 ? tasks : 1;
   if (outer < tasks) chunk = g.images;
   parallel(outer, [&](int task) {
@@ -63,13 +63,15 @@ template <class T>
 class Convolver {
  public:
   Convolver(const Routines<T>& routines, const WindowGeometry& g, Index filters)
-      : routines_(routines),
-        g_(g),
-        shape_{g.images * g.positions(), filters, g.origins(), g.runs(g.run_length()), g.run_length(), 1} {}
+      : routines_(routines), g_(g), shape_{g.images * g.positions(), filters,        g.origins(),
+                                           g.runs(g.run_length()),   g.run_length(), 1} {}
 
-  int tasks(Index epilogue_cost) const { return product_tasks(shape_.m, shape_.n, shape_.k(), epilogue_cost); }
+  int tasks(Index epilogue_cost) const {
+    return product_tasks(shape_.m, shape_.n, shape_.k(), epilogue_cost);
+  }
 
-  void multiply_images(const T* images, Index image_count, T* kernel, T* bias, const Sink<T>& sink, int tasks) const {
+  void multiply_images(const T* images, Index image_count, T* kernel, T* bias, const Sink<T>& sink,
+                       int tasks) const {
     ProductShape shape = shape_;
     shape.m = image_count * g_.positions();
     multiply<T>(routines_, shape, {images, {kernel, shape.n, 1}, {bias, 0, 1}}, sink, tasks);
@@ -78,9 +80,11 @@ class Convolver {
   void run(void* images, T* kernel, T* bias, const Epilogue<T>& epilogue, Pointers pointers) const {
     const auto visit = [&](Range some, const T* padded, int inner) {
       multiply_images(padded, some.size(), kernel, bias,
-                      EpilogueSink(epilogue, pointers, some.begin * g_.positions(), shape_.n), inner);
+                      EpilogueSink(epilogue, pointers, some.begin * g_.positions(), shape_.n),
+                      inner);
     };
-    if (!g_.is_padded()) return visit({0, g_.images}, static_cast<T*>(images), tasks(epilogue.cost()));
+    if (!g_.is_padded())
+      return visit({0, g_.images}, static_cast<T*>(images), tasks(epilogue.cost()));
     each_chunk(routines_, g_, images, images_at_a_time(g_), tasks(epilogue.cost()), visit);
   }
 
@@ -101,7 +105,11 @@ class WindowSink : public Sink<T> {
  public:
   WindowSink(const Routines<T>& routines, const WindowGeometry& geometry,
              const std::vector<Index>& runs, T* images)
-      : Sink<T>(nullptr, 0), routines_(routines), geometry_(geometry), runs_(runs), images_(images) {}
+      : Sink<T>(nullptr, 0),
+        routines_(routines),
+        geometry_(geometry),
+        runs_(runs),
+        images_(images) {}
 
   void take(T* values, Index stride, Range rows, Range columns) const override {
     constexpr Index most = 64;
@@ -115,7 +123,8 @@ class WindowSink : public Sink<T> {
         const Index begin = std::max(columns.begin, run * length);
         const Index end = std::min(columns.end, (run + 1) * length);
         routines_.add_rows(values + row * stride + (begin - columns.begin), stride,
-                           images_ + runs_[run] + (begin - run * length), origins, some, end - begin);
+                           images_ + runs_[run] + (begin - run * length), origins, some,
+                           end - begin);
       }
     }
   }
@@ -129,34 +138,42 @@ class WindowSink : public Sink<T> {
 
 // Works for any window, and multiplies nothing by zero.
 template <class T>
-Run scattered_input_grad(const KernelSpec& spec, const Routines<T>& routines, const WindowGeometry& g) {
+Run scattered_input_grad(const KernelSpec& spec, const Routines<T>& routines,
+                         const WindowGeometry& g) {
   const Index filters = spec.inputs[0].layout.shape[3];
   const Index window = g.taps() * g.channels;
   const Index pixels = g.height * g.width;
   const Index chunk = images_at_a_time(g);
-  return [=, &routines, epilogue = Epilogue(spec, routines), runs = g.runs(g.run_length())](Pointers pointers) {
+  return [=, &routines, epilogue = Epilogue(spec, routines),
+          runs = g.runs(g.run_length())](Pointers pointers) {
     const auto fill = [&](Range rows, T* to) {
       const Index images = rows.size() / pixels;
       T* const padded = g.is_padded() ? scratch<T>(Scratch::padded, chunk * g.image_size) : to;
       std::memset(padded, 0, images * g.image_size * sizeof(T));
-      const T* const gradient = static_cast<T*>(pointers[0]) + rows.begin / pixels * g.positions() * filters;
-      multiply<T>(routines, {images * g.positions(), window, RowMap::linear(filters), {0}, filters, 1},
-                  {gradient, {static_cast<T*>(pointers[1]), 1, filters}, {}}, WindowSink(routines, g, runs, padded), 1);
+      const T* const gradient =
+          static_cast<T*>(pointers[0]) + rows.begin / pixels * g.positions() * filters;
+      multiply<T>(routines,
+                  {images * g.positions(), window, RowMap::linear(filters), {0}, filters, 1},
+                  {gradient, {static_cast<T*>(pointers[1]), 1, filters}, {}},
+                  WindowSink(routines, g, runs, padded), 1);
       const Index row = g.width * g.channels;
       for (Index i = 0; padded != to && i < images; ++i) {
-        routines.copy(padded + i * g.image_size + g.corner(), g.line, to + i * g.unpadded_size(), row, g.height, row);
+        routines.copy(padded + i * g.image_size + g.corner(), g.line, to + i * g.unpadded_size(),
+                      row, g.height, row);
       }
     };
     const int tasks = product_tasks(g.images * g.positions(), window, filters, 1);
     parallel(tasks, [&](int task) {
-      epilogue.produce(pointers, share(g.images * pixels, task, tasks, pixels), chunk * pixels, fill);
+      epilogue.produce(pointers, share(g.images * pixels, task, tasks, pixels), chunk * pixels,
+                       fill);
     });
   };
 }
 
 // With no strides, the gradient is itself a convolution, by the kernel turned about.
 template <class T>
-Run convolved_input_grad(const KernelSpec& spec, const Routines<T>& routines, const WindowGeometry& g) {
+Run convolved_input_grad(const KernelSpec& spec, const Routines<T>& routines,
+                         const WindowGeometry& g) {
   Window window = g.window;
   for (int axis = 0; axis < 2; ++axis) {
     window.before[axis] = window.span(axis) - 1 - window.before[axis];
@@ -178,16 +195,18 @@ Run convolved_input_grad(const KernelSpec& spec, const Routines<T>& routines, co
 
 // `gradient_of(pointers, images)` gives the gradient of the convolution's output for some images.
 template <class T, class GradientOf>
-Run kernel_grad(const KernelSpec& spec, const Routines<T>& routines, const WindowGeometry& g, bool staged,
-                GradientOf gradient_of) {
+Run kernel_grad(const KernelSpec& spec, const Routines<T>& routines, const WindowGeometry& g,
+                bool staged, GradientOf gradient_of) {
   const Index filters = spec.inputs[1].layout.shape[3];
-  ProductShape whole{g.taps() * g.channels, filters, g.elements(), {}, g.out_width, g.origins().strides[2]};
+  ProductShape whole{g.taps() * g.channels, filters, g.elements(), {}, g.out_width,
+                     g.origins().strides[2]};
   for (Index line = 0; line < g.images * g.out_height; ++line) {
     whole.segments.push_back(RowCursor(g.origins(), line * g.out_width).next());
   }
   const Index size = whole.m * whole.n;
   // Each task's own sums are worth their memory only while they are smaller than the images.
-  const bool chunked = (staged || g.is_padded()) && size < g.images * g.positions() * (g.channels + filters) / 4;
+  const bool chunked =
+      (staged || g.is_padded()) && size < g.images * g.positions() * (g.channels + filters) / 4;
   const Index chunk = images_at_a_time(g);
   return [=, &routines, epilogue = Epilogue(spec, routines)](Pointers pointers) {
     const EpilogueSink sink(epilogue, pointers, 0, filters);
@@ -195,7 +214,8 @@ Run kernel_grad(const KernelSpec& spec, const Routines<T>& routines, const Windo
     if (!chunked || g.images < tasks) {
       const Range all{0, g.images};
       const T* const images = PaddedImages<T>(routines, g, pointers[0], g.images).at(all);
-      return multiply<T>(routines, whole, {images, {gradient_of(pointers, all), filters, 1}, {}}, sink, tasks);
+      return multiply<T>(routines, whole, {images, {gradient_of(pointers, all), filters, 1}, {}},
+                         sink, tasks);
     }
     T* const partials = scratch<T>(Scratch::partials, tasks * size);
     parallel(tasks, [&](int task) {
@@ -205,8 +225,10 @@ Run kernel_grad(const KernelSpec& spec, const Routines<T>& routines, const Windo
       ProductShape shape{whole.m, whole.n, whole.rows, {}, whole.depth, whole.step};
       for (Index first = part.begin; first < part.end; first += chunk) {
         const Range some{first, std::min(part.end, first + chunk)};
-        shape.segments.assign(whole.segments.begin(), whole.segments.begin() + some.size() * g.out_height);
-        const Factors<T> factors{padded.at(some), {gradient_of(pointers, some), filters, 1},
+        shape.segments.assign(whole.segments.begin(),
+                              whole.segments.begin() + some.size() * g.out_height);
+        const Factors<T> factors{padded.at(some),
+                                 {gradient_of(pointers, some), filters, 1},
                                  first == part.begin ? Matrix<T>{} : sums};
         multiply<T>(routines, shape, factors, {sums.data, filters}, 1);
       }
@@ -221,7 +243,9 @@ WindowGeometry geometry_of(const KernelSpec& spec) {
 
 template <class T>
 Pooling<T> pooling_after(const KernelSpec& spec, const Routines<T>& routines) {
-  return {routines, {Window::unpack(spec.node.ints, 1), geometry_of(spec).output(spec.inputs[1].layout.shape[3])}};
+  return {routines,
+          {Window::unpack(spec.node.ints, 1),
+           geometry_of(spec).output(spec.inputs[1].layout.shape[3])}};
 }
 
 }  // namespace
@@ -230,7 +254,8 @@ template <class T>
 Run prepare_conv(const KernelSpec& spec, const Routines<T>& routines) {
   return [convolver = Convolver(routines, geometry_of(spec), spec.inputs[1].layout.shape[3]),
           epilogue = Epilogue(spec, routines), inputs = spec.node.own_inputs](Pointers pointers) {
-    convolver.run(pointers[0], static_cast<T*>(pointers[1]), bias_of<T>(inputs, pointers), epilogue, pointers);
+    convolver.run(pointers[0], static_cast<T*>(pointers[1]), bias_of<T>(inputs, pointers), epilogue,
+                  pointers);
   };
 }
 
@@ -239,14 +264,15 @@ Run prepare_pooled_conv(const KernelSpec& spec, const Routines<T>& routines) {
   const WindowGeometry g = geometry_of(spec);
   const Index filters = spec.inputs[1].layout.shape[3];
   const int last = count(spec.inputs) + count(spec.outputs) - 1;
-  return [=, &routines, convolver = Convolver(routines, g, filters), pooling = pooling_after(spec, routines),
-          epilogue = Epilogue(spec, routines), inputs = spec.node.own_inputs](Pointers pointers) {
+  return [=, &routines, convolver = Convolver(routines, g, filters),
+          pooling = pooling_after(spec, routines), epilogue = Epilogue(spec, routines),
+          inputs = spec.node.own_inputs](Pointers pointers) {
     const WindowGeometry& pool = pooling.geometry();
     const Index rows = ceil_div(2048, pool.out_width * filters) * pool.out_width;
     const auto visit = [&](Range some, const T* padded, int tasks) {
       T* const full = scratch<T>(Scratch::staged, some.size() * pool.image_size);
-      convolver.multiply_images(padded, some.size(), static_cast<T*>(pointers[1]), bias_of<T>(inputs, pointers),
-                                {full, filters}, tasks);
+      convolver.multiply_images(padded, some.size(), static_cast<T*>(pointers[1]),
+                                bias_of<T>(inputs, pointers), {full, filters}, tasks);
       const Index first = some.begin * pool.positions();
       epilogue.produce(pointers, {first, some.end * pool.positions()}, rows, [&](Range at, T* to) {
         pooling.forward(full, {at.begin - first, at.end - first}, to,
@@ -287,7 +313,8 @@ Run prepare_pooled_kernel_grad(const KernelSpec& spec, const Routines<T>& routin
     const WindowGeometry& pool = pooling.geometry();
     T* const full = scratch<T>(Scratch::staged, images.size() * pool.image_size);
     const Index first = images.begin * pool.positions() * pool.channels;
-    pooling.backward(static_cast<T*>(pointers[1]) + first, static_cast<T*>(pointers[2]) + first, images.size(), full);
+    pooling.backward(static_cast<T*>(pointers[1]) + first, static_cast<T*>(pointers[2]) + first,
+                     images.size(), full);
     return full;
   };
   return kernel_grad(spec, routines, geometry_of(spec), true, unpool);

@@ -134,7 +134,8 @@ class CpuDevice : public Device {
 
   void submit(const Sequence& recorded) override {
     const auto& sequence = static_cast<const CpuSequence&>(recorded);
-    const ScopedFloatMode mode(float_mode() | (sequence.flush_denormals ? flush_denormals_bits : 0));
+    const ScopedFloatMode mode(float_mode() |
+                               (sequence.flush_denormals ? flush_denormals_bits : 0));
     Pointers pointers = sequence.pointers.data();
     for (const CpuKernel* kernel : sequence.kernels) {
       kernel->run(pointers);
@@ -151,7 +152,7 @@ class CpuDevice : public Device {
                  cache_line,
                  max_fused_operands,
                  {DType::f64, DType::f32, DType::i64, DType::i32},
- max_threads};
+                 max_threads};
 };
 
 }  // namespace

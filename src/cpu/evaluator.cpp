@@ -45,17 +45,22 @@ std::optional<Wiring> match(const Chain& chain, const Expression& body, int firs
     for (int i = 0; i < arity_of(found.fn); ++i) {
       const int role = wanted.operands[i];
       const bool outer = role < chain.inputs;
-      if (outer && wiring.inputs[role] < 0 && found.operands[i] < base) wiring.inputs[role] = found.operands[i];
-      if (found.operands[i] != (outer ? wiring.inputs[role] : base + role - chain.inputs)) return std::nullopt;
+      if (outer && wiring.inputs[role] < 0 && found.operands[i] < base)
+        wiring.inputs[role] = found.operands[i];
+      if (found.operands[i] != (outer ? wiring.inputs[role] : base + role - chain.inputs))
+        return std::nullopt;
     }
   }
-  for (int i = 0; i < chain.result_count; ++i) wiring.results[i] = base + chain.results[i] - chain.inputs;
+  for (int i = 0; i < chain.result_count; ++i)
+    wiring.results[i] = base + chain.results[i] - chain.inputs;
   return wiring;
 }
 
-std::pair<int, Wiring> longest_chain(const Expression& body, int first, const std::vector<int>& last) {
+std::pair<int, Wiring> longest_chain(const Expression& body, int first,
+                                     const std::vector<int>& last) {
   for (int index = 0;; ++index) {
-    if (const std::optional<Wiring> wiring = match(chains.at(index), body, first, last)) return {index, *wiring};
+    if (const std::optional<Wiring> wiring = match(chains.at(index), body, first, last))
+      return {index, *wiring};
   }
 }
 
@@ -78,13 +83,15 @@ Evaluator<T>::Evaluator(const Routines<T>& routines, const Expression& body, DTy
   for (const int result : body.results) last[result] = count(body.instructions);
   // Where each of the expression's registers lives among ours.
   std::vector<int> home(last.size());
-  for (int i = 0; i < body.first_computed(); ++i) home[i] = i < inputs_ ? i : i - inputs_ + operands_;
+  for (int i = 0; i < body.first_computed(); ++i)
+    home[i] = i < inputs_ ? i : i - inputs_ + operands_;
   const int first_temporary = operands_ + constants_;
   const int first_stored = fold == nullptr ? 0 : 1;
   std::vector<int> unused;
   const auto place = [&](int result, int done) {
     for (int r = first_stored; r < count(body.results); ++r) {
-      if (body.results[r] == result && (overwrites[r] < 0 || last[overwrites[r]] < done)) return inputs_ + r;
+      if (body.results[r] == result && (overwrites[r] < 0 || last[overwrites[r]] < done))
+        return inputs_ + r;
     }
     if (unused.empty()) return first_temporary + temporaries_++;
     const int reused = unused.back();
@@ -134,7 +141,8 @@ void Evaluator<T>::run(const Matrices<T>& operands, Index rows, Index columns) c
 }
 
 template <class T>
-auto Evaluator<T>::blocking_for(const Matrices<T>& operands, Index rows, Index columns) const -> Blocking {
+auto Evaluator<T>::blocking_for(const Matrices<T>& operands, Index rows, Index columns) const
+    -> Blocking {
   const Index lanes = routines_->lanes;
   Index width = std::min((columns + lanes - 1) & -lanes, block_elements<T>);
   if (rows == 1) return {1, width, false};
@@ -146,8 +154,9 @@ auto Evaluator<T>::blocking_for(const Matrices<T>& operands, Index rows, Index c
     uses_slots = uses_slots || operand.column_stride != 1;
     // A transposed input is read in squares.
     if (operand.column_stride > 1 && rows >= lanes) width = std::min<Index>(width, 32);
-    const bool repeats = i < inputs_ && (operand.row_stride == 0 ? operand.column_stride <= 1
-                                                                 : operand.column_stride == 0 && columns < lanes);
+    const bool repeats =
+        i < inputs_ && (operand.row_stride == 0 ? operand.column_stride <= 1
+                                                : operand.column_stride == 0 && columns < lanes);
     flat = flat && (repeats || (operand.column_stride == 1 && operand.row_stride == columns));
   }
   if (flat) return {(block_elements<T> / columns) & -lanes, columns, true};
@@ -157,18 +166,20 @@ auto Evaluator<T>::blocking_for(const Matrices<T>& operands, Index rows, Index c
 // Puts a block of an input into a form that functions can read. `into` keeps what it held for
 // the previous block, which may still serve.
 template <class T>
-void Evaluator<T>::stage(const Matrix<T>& block, const Blocking& blocking, Range rows, Range columns,
-                         T* slot, Strip<T>& into) const {
+void Evaluator<T>::stage(const Matrix<T>& block, const Blocking& blocking, Range rows,
+                         Range columns, T* slot, Strip<T>& into) const {
   const bool first = rows.begin == 0 && columns.begin == 0;
   if (block.column_stride == 0 && block.row_stride == 0) {
     if (first) routines_->spread(block.data, 0, slot, 0, 1, 1);
     into = {slot, 0, 0};
   } else if (block.column_stride == 0) {
     const Index stride = blocking.flat ? blocking.width : routines_->lanes;
-    if (columns.begin == 0) routines_->spread(block.data, block.row_stride, slot, stride, rows.size(), 1);
+    if (columns.begin == 0)
+      routines_->spread(block.data, block.row_stride, slot, stride, rows.size(), 1);
     into = {slot, stride, blocking.flat ? 1 : 0};
   } else if (block.column_stride > 1 || (blocking.flat && block.row_stride == 0)) {
-    if (first || !blocking.flat) copy_matrix(*routines_, block, slot, blocking.width, rows.size(), columns.size());
+    if (first || !blocking.flat)
+      copy_matrix(*routines_, block, slot, blocking.width, rows.size(), columns.size());
     into = {slot, blocking.width, 1};
   } else {
     into = {block.data, block.row_stride, 1};
@@ -183,7 +194,8 @@ void Evaluator<T>::run_blocks(const Matrices<T>& operands, Index rows, Index col
   T* const slots = scratch<T>(Scratch::registers, (inputs_ + temporaries_) * slot_elements<T>);
   Strip<T> registers[max_fused_operands + 1 + max_fused_instructions];
   for (int i = 0; i < constants_; ++i) {
-    registers[operands_ + i] = {reinterpret_cast<T*>(constant_vectors_->data() + i * cache_line), 0, 0};
+    registers[operands_ + i] = {reinterpret_cast<T*>(constant_vectors_->data() + i * cache_line), 0,
+                                0};
   }
   for (int i = 0; i < temporaries_; ++i) {
     registers[operands_ + constants_ + i] = {slots + (inputs_ + i) * slot_elements<T>, width, 1};
@@ -195,13 +207,16 @@ void Evaluator<T>::run_blocks(const Matrices<T>& operands, Index rows, Index col
       for (int i = 0; i < operands_; ++i) {
         const Matrix<T> block = operands[i].from(row, column);
         if (i >= inputs_) registers[i] = {block.data, block.row_stride, block.column_stride};
-        if (i < inputs_) stage(block, blocking, some_rows, some_columns, slots + i * slot_elements<T>, registers[i]);
+        if (i < inputs_)
+          stage(block, blocking, some_rows, some_columns, slots + i * slot_elements<T>,
+                registers[i]);
       }
       for (const Step& step : steps_) {
         step.apply(registers, step.wiring, flat ? 1 : some_rows.size(),
                    some_columns.size() * (flat ? some_rows.size() : 1));
       }
-      if (fold_) fold_(registers[folded_], registers[inputs_], some_rows.size(), some_columns.size());
+      if (fold_)
+        fold_(registers[folded_], registers[inputs_], some_rows.size(), some_columns.size());
     }
   }
 }
@@ -215,7 +230,8 @@ Epilogue<T>::Epilogue(const KernelSpec& spec, const Routines<T>& routines)
   for (int i = node.own_inputs; i < first_output_; ++i) {
     const Layout& layout = spec.inputs[i].layout;
     sources_.push_back({i, layout.row_stride(), layout.column_stride()});
-    if (layout.row_stride() != 0 && layout.column_stride() != 0) streams_.push_back(sources_.back());
+    if (layout.row_stride() != 0 && layout.column_stride() != 0)
+      streams_.push_back(sources_.back());
   }
   std::vector<int> overwrites;
   for (int r = 0; r < count(node.body->results); ++r) {

@@ -23,8 +23,9 @@ Run prepare_matmul(const KernelSpec& spec, const Routines<T>& routines) {
   const Layout& a = spec.inputs[0].layout;
   const Layout& b = spec.inputs[1].layout;
   const int row_axis = count(a.shape) - 2;
-  const ProductShape shape{a.shape[row_axis], b.shape.back(),  RowMap::linear(a.strides[row_axis]),
-                           {0},               a.shape.back(), a.strides.back()};
+  const ProductShape shape{
+      a.shape[row_axis], b.shape.back(),  RowMap::linear(a.strides[row_axis]), {0},
+      a.shape.back(),    a.strides.back()};
   const bool biased = spec.node.own_inputs == 3;
   return [=, &routines, epilogue = Epilogue(spec, routines), left = batch_offsets(a),
           right = batch_offsets(b)](Pointers pointers) {

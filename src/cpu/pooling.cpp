@@ -38,16 +38,19 @@ Run pool_kernel(const KernelSpec& spec, const Routines<T>& routines, bool maximu
   const WindowGeometry g(Window::unpack(spec.node.ints), spec.inputs[0].layout.shape);
   const int last = count(spec.inputs) + count(spec.outputs) - 1;
   const Index chunk = ceil_div(2048, g.out_width * g.channels) * g.out_width;
-  return [=, pooling = Pooling(routines, g), epilogue = Epilogue(spec, routines)](Pointers pointers) {
-    const Index positions = g.images * g.positions();
-    const int tasks = tasks_for(positions * g.channels * g.taps(), element_grain);
-    parallel(tasks, [&](int task) {
-      epilogue.produce(pointers, share(positions, task, tasks, g.out_width), chunk, [&](Range some, T* to) {
-        pooling.forward(static_cast<T*>(pointers[0]), some, to,
-                        maximum ? static_cast<T*>(pointers[last]) + some.begin * g.channels : nullptr);
-      });
-    });
-  };
+  return
+      [=, pooling = Pooling(routines, g), epilogue = Epilogue(spec, routines)](Pointers pointers) {
+        const Index positions = g.images * g.positions();
+        const int tasks = tasks_for(positions * g.channels * g.taps(), element_grain);
+        parallel(tasks, [&](int task) {
+          epilogue.produce(
+              pointers, share(positions, task, tasks, g.out_width), chunk, [&](Range some, T* to) {
+                pooling.forward(
+                    static_cast<T*>(pointers[0]), some, to,
+                    maximum ? static_cast<T*>(pointers[last]) + some.begin * g.channels : nullptr);
+              });
+        });
+      };
 }
 
 template <class T>

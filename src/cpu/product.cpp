@@ -65,8 +65,8 @@ class Multiplier {
     for (Index band = 0; band < bands.size(); ++band) {
       for (Index block = 0; block < blocks.size(); ++block) {
         for (Index depth = 0; depth < depths.size(); ++depth) {
-          run_block({bands[band], blocks[block], depths[depth], depth == 0,
-                     depth + 1 == depths.size()});
+          run_block(
+              {bands[band], blocks[block], depths[depth], depth == 0, depth + 1 == depths.size()});
         }
       }
     }
@@ -88,7 +88,8 @@ class Multiplier {
   Panels<T> panels_for(const Block& block) const {
     const Matrix<T> b = factors_.b.from(block.inner.begin, block.columns.begin);
     const Index depth = block.inner.size();
-    const bool compact = factors_.b_is_cached || b.row_stride <= routines_.lanes * routines_.tile_vectors ||
+    const bool compact = factors_.b_is_cached ||
+                         b.row_stride <= routines_.lanes * routines_.tile_vectors ||
                          depth * b.row_stride * static_cast<Index>(sizeof(T)) <= first_cache_bytes;
     const Index columns = block.columns.size();
     return {routines_,
@@ -169,11 +170,13 @@ class Multiplier {
       for (Index r = 0; r < some.size(); ++r) starts[r] = a + cursor.next();
       tile.c = c.at(some.begin - rows.begin, 0);
       tile.addend = tile.c;
-      if (block.first) tile.addend = addend.data == nullptr ? nullptr : addend.at(some.begin, block.columns.begin);
+      if (block.first)
+        tile.addend = addend.data == nullptr ? nullptr : addend.at(some.begin, block.columns.begin);
       for (Index panel = 0; panel < panels.size(); ++panel) {
         if (warns) {
           const Range columns = panels.columns(panel);
-          sink_.expect(some, {columns.begin + block.columns.begin, columns.end + block.columns.begin});
+          sink_.expect(some,
+                       {columns.begin + block.columns.begin, columns.end + block.columns.begin});
         }
         panels.multiply(panel, some.size(), tile);
       }
@@ -274,7 +277,7 @@ void Panels<T>::multiply(Index panel, Index rows, const Tile<T>& tile) const {
        packed ? vectors * routines_.lanes : b_.row_stride,
        tile.addend == nullptr ? nullptr : tile.addend + range.begin, tile.addend_stride,
        tile.c + range.begin, tile.c_stride, range.size() - (vectors - 1) * routines_.lanes,
- tile.ahead, tile.ahead_step});
+       tile.ahead, tile.ahead_step});
 }
 
 template <class T>
@@ -291,7 +294,8 @@ void Panels<T>::multiply_rows(const Matrix<T>& a, Index rows, const Matrix<T>& a
   tile.addend_stride = addend.row_stride;
   tile.c_stride = c.row_stride;
   tile.ahead = reinterpret_cast<const char*>(ahead.empty() ? a.data : ahead.data());
-  tile.ahead_step = std::min(cache_line, ceil_div(static_cast<Index>(ahead.size_bytes()), size() * tiles.size() * depth_));
+  tile.ahead_step = std::min(
+      cache_line, ceil_div(static_cast<Index>(ahead.size_bytes()), size() * tiles.size() * depth_));
   for (Index panel = 0; panel < size(); ++panel) {
     for (Index index = 0; index < tiles.size(); ++index) {
       const Range some = tiles[index];
@@ -314,7 +318,8 @@ void merge(const Routines<T>& routines, const ProductShape& shape, T* partials, 
     for (Index chunk = 0; chunk < chunks.size(); ++chunk) {
       const Range rows = chunks[chunk];
       T* const sums = partials + rows.begin * shape.n;
-      if (parts > 1) routines.fold_add({sums + size, size, 1}, {sums, 0, 1}, parts - 1, rows.size() * shape.n);
+      if (parts > 1)
+        routines.fold_add({sums + size, size, 1}, {sums, 0, 1}, parts - 1, rows.size() * shape.n);
       if (sink.direct == nullptr) {
         sink.take(sums, shape.n, rows, {0, shape.n});
       } else {
@@ -334,7 +339,8 @@ template <class T>
 void multiply(const Routines<T>& routines, const ProductShape& shape, const Factors<T>& factors,
               const Sink<T>& sink, int tasks) {
   if (tasks == 1) {
-    return Multiplier(routines, shape, factors, sink).run({0, shape.m}, {0, shape.n}, {0, shape.k()});
+    return Multiplier(routines, shape, factors, sink)
+        .run({0, shape.m}, {0, shape.n}, {0, shape.k()});
   }
   const Grid grid = choose_grid(shape, routines.lanes, tasks);
   const Index size = shape.m * shape.n;
@@ -343,7 +349,8 @@ void multiply(const Routines<T>& routines, const ProductShape& shape, const Fact
   parallel(layer * grid.inner, [&](int task) {
     const int part = task / layer;
     const Sink<T> partial(partials + part * size, shape.n);
-    const Factors<T> own{factors.a, factors.b, part == 0 ? factors.addend : Matrix<T>{}, factors.b_is_cached};
+    const Factors<T> own{factors.a, factors.b, part == 0 ? factors.addend : Matrix<T>{},
+                         factors.b_is_cached};
     Multiplier(routines, shape, own, partials == nullptr ? sink : partial)
         .run(share(shape.m, task % layer / grid.columns, grid.rows),
              share(shape.n, task % grid.columns, grid.columns, routines.lanes),
@@ -352,8 +359,10 @@ void multiply(const Routines<T>& routines, const ProductShape& shape, const Fact
   if (partials != nullptr) merge(routines, shape, partials, grid.inner, sink, tasks);
 }
 
-template void merge(const Routines<float>&, const ProductShape&, float*, int, const Sink<float>&, int);
-template void merge(const Routines<double>&, const ProductShape&, double*, int, const Sink<double>&, int);
+template void merge(const Routines<float>&, const ProductShape&, float*, int, const Sink<float>&,
+                    int);
+template void merge(const Routines<double>&, const ProductShape&, double*, int, const Sink<double>&,
+                    int);
 template class Panels<float>;
 template class Panels<double>;
 template void multiply(const Routines<float>&, const ProductShape&, const Factors<float>&,

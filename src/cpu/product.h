@@ -118,8 +118,8 @@ class Panels {
   // Fills in the right operand of `tile`, offsets its addend and result to the panel, and runs it.
   void multiply(Index panel, Index rows, const Tile<T>& tile) const;
   // c = a b + addend, for a plain `a`; the addend may be null. Meanwhile `ahead` is fetched.
-  void multiply_rows(const Matrix<T>& a, Index rows, const Matrix<T>& addend,
-                     const Matrix<T>& c, std::span<const T> ahead = {}) const;
+  void multiply_rows(const Matrix<T>& a, Index rows, const Matrix<T>& addend, const Matrix<T>& c,
+                     std::span<const T> ahead = {}) const;
 
  private:
   bool copied(Range panel) const { return copy_ || (panel.size() & (routines_.lanes - 1)) != 0; }
@@ -138,7 +138,8 @@ class Panels {
 
 // Adds `parts` dense partial products in order, and hands the sums on.
 template <class T>
-void merge(const Routines<T>& routines, const ProductShape& shape, T* partials, int parts, const Sink<T>& sink, int tasks);
+void merge(const Routines<T>& routines, const ProductShape& shape, T* partials, int parts,
+           const Sink<T>& sink, int tasks);
 
 // How many tasks a product deserves, given the cost of its epilogue for each element.
 int product_tasks(Index m, Index n, Index k, Index epilogue_cost);

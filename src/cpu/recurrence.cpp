@@ -49,7 +49,8 @@ Sharing sharing_for(const Sizes& s) {
 template <class T>
 class Pass {
  protected:
-  Pass(const Routines<T>& routines, const Sizes& sizes, Range rows, int tasks, void* weights, void* saved)
+  Pass(const Routines<T>& routines, const Sizes& sizes, Range rows, int tasks, void* weights,
+       void* saved)
       : routines_(routines),
         s_(sizes),
         first_row_(rows.begin),
@@ -103,11 +104,14 @@ class Pass {
       }
     });
   }
-  const std::optional<Panels<T>>& packed(int task, Index part) const { return panels_[Index{task} * 4 + part]; }
+  const std::optional<Panels<T>>& packed(int task, Index part) const {
+    return panels_[Index{task} * 4 + part];
+  }
 
   CellStep<T> cell_step(Index t, Range units) const {
     const typename CellStep<T>::Rows now{saved(t).data + units.begin, s_.saved_width};
-    return {rows_, units.size(), s_.units, now, {saved(t + 1).data + units.begin, s_.saved_width}, now, now, now};
+    return {rows_, units.size(), s_.units, now, {saved(t + 1).data + units.begin, s_.saved_width},
+            now,   now,          now};
   }
 
   const Routines<T>& routines_;
@@ -126,7 +130,8 @@ class Pass {
 template <class T>
 class Forward : Pass<T> {
   using Base = Pass<T>;
-  using Base::routines_, Base::s_, Base::rows_, Base::tasks_, Base::weights_, Base::saved, Base::sums;
+  using Base::routines_, Base::s_, Base::rows_, Base::tasks_, Base::weights_, Base::saved,
+      Base::sums;
 
  public:
   Forward(const Routines<T>& routines, const Sizes& sizes, Range rows, int tasks, Pointers pointers)
@@ -136,13 +141,15 @@ class Forward : Pass<T> {
     this->pack([&](Range units) {
       std::vector<typename Base::Part> parts;
       for (Index gate = 0; gate < gate_count(s_.cell); gate += joined(gate)) {
-        parts.push_back({weights_.from(0, gate * s_.units + units.begin), s_.units, joined(gate) * units.size()});
+        parts.push_back({weights_.from(0, gate * s_.units + units.begin), s_.units,
+                         joined(gate) * units.size()});
       }
       return parts;
     });
     std::memset(saved(0).data, 0, rows_ * s_.saved_width * sizeof(T));
     T* const x = static_cast<T*>(pointers_[0]) + this->first_row_ * strides[1];
-    ProductShape shape{0, s_.sums(), {{1, rows_}, {strides[0], 0, strides[1]}}, {0}, s_.features, strides[2]};
+    ProductShape shape{0,   s_.sums(),   {{1, rows_}, {strides[0], 0, strides[1]}},
+                       {0}, s_.features, strides[2]};
     const Matrix<T> bias{weights_.at(s_.units + s_.features, 0), 0, 1};
     for (Index first = 0; first < s_.time; first += this->block_steps_) {
       const Index steps = std::min(this->block_steps_, s_.time - first);
@@ -157,8 +164,11 @@ class Forward : Pass<T> {
   }
 
  private:
-  // Gates from this one on that make one product: neighbours that multiply h, if no task splits them.
-  Index joined(Index gate) const { return tasks_ > 1 || gate > 0 ? 1 : (s_.cell == Cell::lstm ? 4 : 2); }
+  // Gates from this one on that make one product: neighbours that multiply h, if no task splits
+  // them.
+  Index joined(Index gate) const {
+    return tasks_ > 1 || gate > 0 ? 1 : (s_.cell == Cell::lstm ? 4 : 2);
+  }
 
   void save_input(const Matrix<T>& x, const Matrix<T>& into) const {
     const Matrix<T> tail = into.from(0, s_.state_column() + s_.units);
@@ -178,9 +188,10 @@ class Forward : Pass<T> {
     };
     const auto emit = [&](Range units) {
       if (t < s_.time - s_.kept) return;
-      const Matrix<T> to = this->series(static_cast<T*>(pointers_[2]), t - (s_.time - s_.kept), s_.units);
-      copy_matrix(routines_, saved(t + 1).from(0, s_.state_column() + units.begin), to.at(0, units.begin),
-                  s_.units, rows_, units.size());
+      const Matrix<T> to =
+          this->series(static_cast<T*>(pointers_[2]), t - (s_.time - s_.kept), s_.units);
+      copy_matrix(routines_, saved(t + 1).from(0, s_.state_column() + units.begin),
+                  to.at(0, units.begin), s_.units, rows_, units.size());
     };
     this->each_share([&](int task, Range units) {
       add_products(task, units, {0, lstm ? 4 : 2}, s_.state_column());
@@ -201,10 +212,12 @@ class Forward : Pass<T> {
 template <class T>
 class Backward : Pass<T> {
   using Base = Pass<T>;
-  using Base::routines_, Base::s_, Base::rows_, Base::tasks_, Base::weights_, Base::saved, Base::sums;
+  using Base::routines_, Base::s_, Base::rows_, Base::tasks_, Base::weights_, Base::saved,
+      Base::sums;
 
  public:
-  Backward(const Routines<T>& routines, const Sizes& sizes, Range rows, int tasks, Pointers pointers)
+  Backward(const Routines<T>& routines, const Sizes& sizes, Range rows, int tasks,
+           Pointers pointers)
       : Base(routines, sizes, rows, tasks, pointers[1], pointers[2]),
         outside_(static_cast<T*>(pointers[0])),
         stride_(round_up(sizes.units, 16)),
@@ -216,8 +229,10 @@ class Backward : Pass<T> {
     const Matrix<T> transposed{weights_.data, 1, s_.sums()};
     const bool lstm = s_.cell == Cell::lstm;
     this->pack([&](Range units) {
-      std::vector<typename Base::Part> parts{{transposed.from(0, units.begin), (lstm ? 4 : 2) * s_.units, units.size()}};
-      if (!lstm) parts.push_back({transposed.from(2 * s_.units, units.begin), s_.units, units.size()});
+      std::vector<typename Base::Part> parts{
+          {transposed.from(0, units.begin), (lstm ? 4 : 2) * s_.units, units.size()}};
+      if (!lstm)
+        parts.push_back({transposed.from(2 * s_.units, units.begin), s_.units, units.size()});
       return parts;
     });
     std::memset(state_.data, 0, 2 * rows_ * stride_ * sizeof(T));
@@ -242,20 +257,23 @@ class Backward : Pass<T> {
     this->each_share([&](int, Range units) {
       if (t >= s_.time - s_.kept) {
         const Matrix<T> g = this->series(outside_, t - (s_.time - s_.kept), s_.units);
-        routines_.fold_add({g.at(0, units.begin), s_.units, 1}, {state_.at(0, units.begin), stride_, 1}, rows_, units.size());
+        routines_.fold_add({g.at(0, units.begin), s_.units, 1},
+                           {state_.at(0, units.begin), stride_, 1}, rows_, units.size());
       }
       (lstm ? routines_.lstm_grad : routines_.gru_state_grad)(cell(units));
     });
     if (!lstm) {
       this->each_share([&](int task, Range units) {
-        this->packed(task, 1)->multiply_rows(gate_sums.from(0, 2 * s_.units), rows_, {}, carried_.from(0, units.begin));
+        this->packed(task, 1)->multiply_rows(gate_sums.from(0, 2 * s_.units), rows_, {},
+                                             carried_.from(0, units.begin));
         routines_.gru_gates_grad(cell(units));
       });
     }
     if (t == 0) return;
     this->each_share([&](int task, Range units) {
       const Matrix<T> to = state_.from(0, units.begin);
-      this->packed(task, 0)->multiply_rows(gate_sums, rows_, lstm ? Matrix<T>{} : to, to, this->saved_span(t - 1));
+      this->packed(task, 0)->multiply_rows(gate_sums, rows_, lstm ? Matrix<T>{} : to, to,
+                                           this->saved_span(t - 1));
     });
   }
 
@@ -266,7 +284,8 @@ class Backward : Pass<T> {
       shape.m = weight_rows.size();
       shape.n = columns.size();
       const Matrix<T> to = totals.from(weight_rows.begin, columns.begin);
-      const Factors<T> factors{saved(steps.begin).at(0, saved_column), sums(0).from(0, columns.begin),
+      const Factors<T> factors{saved(steps.begin).at(0, saved_column),
+                               sums(0).from(0, columns.begin),
                                steps.end == s_.time ? Matrix<T>{} : to, tasks_ == 1};
       multiply<T>(routines_, shape, factors, {to.data, to.row_stride}, tasks_);
     };
@@ -279,11 +298,13 @@ class Backward : Pass<T> {
   }
 
   void write_input_gradients(Range steps, const Matrix<T>& transposed_kernel, T* for_x) const {
-    const ProductShape shape{steps.size() * rows_, s_.features, RowMap::linear(sums(0).row_stride), {0}, s_.sums(), 1};
+    const ProductShape shape{
+        steps.size() * rows_, s_.features, RowMap::linear(sums(0).row_stride), {0}, s_.sums(), 1};
     T* const block = scratch<T>(Scratch::staged, shape.m * shape.n);
     multiply<T>(routines_, shape, {sums(0).data, transposed_kernel, {}}, {block, shape.n}, tasks_);
     for (Index t = 0; t < steps.size(); ++t) {
-      std::copy_n(block + t * rows_ * shape.n, rows_ * shape.n, this->series(for_x, steps.begin + t, shape.n).data);
+      std::copy_n(block + t * rows_ * shape.n, rows_ * shape.n,
+                  this->series(for_x, steps.begin + t, shape.n).data);
     }
   }
 
@@ -296,7 +317,14 @@ class Backward : Pass<T> {
 
 Sizes sizes_of(const KernelSpec& spec, Index time, const Shape& states, const Shape& saved) {
   const Index features = spec.inputs[1].layout.shape[0] - states[2] - 1;
-  return {static_cast<Cell>(spec.node.ints[0]), time, states[1], states[2], features, states[0], saved[0], saved[2]};
+  return {static_cast<Cell>(spec.node.ints[0]),
+          time,
+          states[1],
+          states[2],
+          features,
+          states[0],
+          saved[0],
+          saved[2]};
 }
 
 }  // namespace
@@ -304,11 +332,13 @@ Sizes sizes_of(const KernelSpec& spec, Index time, const Shape& states, const Sh
 template <class T>
 Run prepare_recurrence(const KernelSpec& spec, const Routines<T>& routines) {
   const Layout x = spec.inputs[0].layout;
-  const Sizes sizes = sizes_of(spec, x.shape[0], spec.outputs[0].layout.shape, spec.outputs[1].layout.shape);
+  const Sizes sizes =
+      sizes_of(spec, x.shape[0], spec.outputs[0].layout.shape, spec.outputs[1].layout.shape);
   return [=, &routines](Pointers pointers) {
     const Sharing sharing = sharing_for<T>(sizes);
     parallel(sharing.by_rows, [&](int task) {
-      Forward(routines, sizes, share(sizes.rows, task, sharing.by_rows), sharing.by_units, pointers).run(x.strides);
+      Forward(routines, sizes, share(sizes.rows, task, sharing.by_rows), sharing.by_units, pointers)
+          .run(x.strides);
     });
   };
 }
@@ -326,8 +356,10 @@ Run prepare_recurrence_grad(const KernelSpec& spec, const Routines<T>& routines)
     const Index spacing = round_up(size, 16);
     T* const partials = others == 0 ? nullptr : scratch<T>(Scratch::partials, others * spacing);
     parallel(sharing.by_rows, [&](int task) {
-      Backward(routines, sizes, share(sizes.rows, task, sharing.by_rows), sharing.by_units, pointers)
-          .run(task == 0 ? result : partials + (task - 1) * spacing, for_x ? result + size : nullptr);
+      Backward(routines, sizes, share(sizes.rows, task, sharing.by_rows), sharing.by_units,
+               pointers)
+          .run(task == 0 ? result : partials + (task - 1) * spacing,
+               for_x ? result + size : nullptr);
     });
     if (others > 0) routines.fold_add({partials, spacing, 1}, {result, 0, 1}, others, size);
   };

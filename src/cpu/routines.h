@@ -77,7 +77,8 @@ struct CellStep {
 
 template <class T>
 struct Routines {
-  using Apply = void (*)(const Strip<T>* registers, const Wiring& wiring, Index rows, Index columns);
+  using Apply = void (*)(const Strip<T>* registers, const Wiring& wiring, Index rows,
+                         Index columns);
   // Combines `in` into `out`, whose rows may coincide and whose step 0 means one element a row.
   using Fold = void (*)(const Strip<T>& in, const Strip<T>& out, Index rows, Index columns);
   // `rows` and `columns` describe `to`; a stride is the distance between rows in memory.
@@ -103,9 +104,10 @@ struct Routines {
   void (*add_rows)(const T* from, Index from_stride, T* to, const Index* offsets, Index rows,
                    Index count);
   void (*uniform)(std::uint64_t key, Index first, T* to, Index count);
-  // to[row * to_stride + j] = columns[j][row] for j < count, while fetching the columns that follow,
-  // up to `available`. False if a result is not finite.
-  bool (*interleave)(const double* const* columns, Index count, Index available, Index rows, T* to, Index to_stride);
+  // to[row * to_stride + j] = columns[j][row] for j < count, while fetching the columns that
+  // follow, up to `available`. False if a result is not finite.
+  bool (*interleave)(const double* const* columns, Index count, Index available, Index rows, T* to,
+                     Index to_stride);
 
   // Without `winners`, pooling averages.
   void (*pool)(const PoolRow& row, const T* image, T* pooled, T* winners);

@@ -13,7 +13,8 @@ struct Axis {
 
 // Drops axes of one element and joins those that every operand steps through as one. At least two
 // remain, the last of which the operands from `first_output` on step through by 0 or 1.
-std::vector<Axis> collapse(const Shape& shape, const std::vector<Shape>& strides, int first_output) {
+std::vector<Axis> collapse(const Shape& shape, const std::vector<Shape>& strides,
+                           int first_output) {
   std::vector<Axis> axes;
   for (int index = 0; index < count(shape); ++index) {
     if (shape[index] == 1) continue;
@@ -84,8 +85,8 @@ class Walk {
       const Range inner = range(axis + 1);
       Matrices<T> matrices;
       for (int i = 0; i < operands; ++i) {
-        matrices[i] =
-            Matrix<T>{bases[i], axis->strides[i], axis[1].strides[i]}.from(outer.begin, inner.begin);
+        matrices[i] = Matrix<T>{bases[i], axis->strides[i], axis[1].strides[i]}.from(outer.begin,
+                                                                                     inner.begin);
       }
       return evaluator_.run(matrices, outer.size(), inner.size());
     }
@@ -166,8 +167,8 @@ Run prepare_map(const KernelSpec& spec, const Routines<T>& routines) {
 template <class T>
 Run prepare_reduce(const KernelSpec& spec, const Routines<T>& routines) {
   const Fn fn = spec.node.fn;
-  const auto fold = fn == Fn::add ? routines.fold_add
-                                  : (fn == Fn::max ? routines.fold_max : routines.fold_min);
+  const auto fold =
+      fn == Fn::add ? routines.fold_add : (fn == Fn::max ? routines.fold_max : routines.fold_min);
   constexpr T infinity = std::numeric_limits<T>::infinity();
   const T identity = fn == Fn::add ? 0 : (fn == Fn::max ? -infinity : infinity);
   const int output = count(spec.inputs);

@@ -5,7 +5,8 @@
 
 namespace kiln::cpu {
 
-// Where windows fall in dense images [n, height, width, channels] once they are padded, in elements.
+// Where windows fall in dense images [n, height, width, channels] once they are padded, in
+// elements.
 struct WindowGeometry {
   WindowGeometry(const Window& window, const Shape& shape)
       : window(window),
@@ -32,7 +33,8 @@ struct WindowGeometry {
   }
   // From (row, column, channel) within a window to the distance from its first element.
   RowMap elements() const {
-    return {{window.size[1], channels}, {window.dilation[0] * line, window.dilation[1] * channels, 1}};
+    return {{window.size[1], channels},
+            {window.dilation[0] * line, window.dilation[1] * channels, 1}};
   }
   // The longest contiguous run of a window's elements.
   Index run_length() const { return channels * (window.dilation[1] == 1 ? window.size[1] : 1); }
@@ -69,7 +71,9 @@ class Pooling {
   const WindowGeometry& geometry() const { return g_; }
 
  private:
-  PoolRow row() const { return {offsets_.data(), g_.taps(), g_.origins().strides[2], g_.out_width, g_.channels}; }
+  PoolRow row() const {
+    return {offsets_.data(), g_.taps(), g_.origins().strides[2], g_.out_width, g_.channels};
+  }
   const Routines<T>& routines_;
   WindowGeometry g_;
   std::vector<Index> offsets_;

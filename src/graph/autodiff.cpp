@@ -86,8 +86,8 @@ Values gradients(Value output, const Values& inputs) {
     }
     std::vector<bool> wanted;
     for (const int input : node.inputs) wanted.push_back(depends[input]);
-    const Values parts =
-        input_gradients(node, graph.handles(node.inputs), graph.handles(node.outputs), gradient, wanted);
+    const Values parts = input_gradients(node, graph.handles(node.inputs),
+                                         graph.handles(node.outputs), gradient, wanted);
     for (int i = 0; i < std::min(count(parts), count(node.inputs)); ++i) {
       if (parts[i] && wanted[i]) sums[node.inputs[i]].add(parts[i]);
     }

@@ -10,6 +10,7 @@ Values gradients(Value output, const Values& inputs);
 
 // One node's rule: from the gradient of its first output to those of its inputs, with no value
 // where there is none. It may skip those not `wanted`; the compiler removes any that nothing uses.
-Values input_gradients(const Node& node, const Values& inputs, const Values& outputs, Value g, const std::vector<bool>& wanted);
+Values input_gradients(const Node& node, const Values& inputs, const Values& outputs, Value g,
+                       const std::vector<bool>& wanted);
 
 }  // namespace kiln

@@ -63,9 +63,7 @@ Values standardize_rule(const Node& node, const Values& in, const Values& out, V
 
 Values window_rule(const Node& node, const Values& in, const Values& out, Value g) {
   const Window window = Window::unpack(node.ints);
-  const auto forward = [&](Value images, Value kernel) {
-    return conv(images, kernel, {}, window);
-  };
+  const auto forward = [&](Value images, Value kernel) { return conv(images, kernel, {}, window); };
   switch (node.op) {
     case Op::conv:
       return {conv_input_grad(g, in[1], window, in[0].shape()), conv_kernel_grad(in[0], g, window),
@@ -75,10 +73,11 @@ Values window_rule(const Node& node, const Values& in, const Values& out, Value 
     case Op::conv_kernel_grad:
       return {conv_input_grad(in[1], g, window, in[0].shape()), forward(in[0], g)};
     case Op::max_pool:
-      return {
-          g.graph->add_one({.op = Op::max_pool_grad, .ints = node.ints}, {g, out[1]}, in[0].type())};
+      return {g.graph->add_one({.op = Op::max_pool_grad, .ints = node.ints}, {g, out[1]},
+                               in[0].type())};
     case Op::average_pool:
-      return {g.graph->add_one({.op = Op::average_pool_grad, .ints = node.ints}, {g}, in[0].type())};
+      return {
+          g.graph->add_one({.op = Op::average_pool_grad, .ints = node.ints}, {g}, in[0].type())};
     default:
       return {average_pool(g, window)};
   }
@@ -86,7 +85,8 @@ Values window_rule(const Node& node, const Values& in, const Values& out, Value 
 
 }  // namespace
 
-Values input_gradients(const Node& node, const Values& inputs, const Values& outputs, Value g, const std::vector<bool>& wanted) {
+Values input_gradients(const Node& node, const Values& inputs, const Values& outputs, Value g,
+                       const std::vector<bool>& wanted) {
   const Value x = inputs[0];
   const Value y = outputs[0];
   switch (node.op) {
@@ -131,7 +131,8 @@ Values input_gradients(const Node& node, const Values& inputs, const Values& out
     case Op::standardize:
       return standardize_rule(node, inputs, outputs, g);
     case Op::recurrence:
-      return recurrence_gradients(static_cast<Cell>(node.ints[0]), x, inputs[1], outputs[1], g, wanted[0]);
+      return recurrence_gradients(static_cast<Cell>(node.ints[0]), x, inputs[1], outputs[1], g,
+                                  wanted[0]);
     default:
       fail(ErrorKind::argument, "The op ", name_of(node.op), " has no gradient.");
   }

@@ -26,7 +26,8 @@ TensorType window_output(Value images, const Window& window, Index channels) {
 }
 
 TensorType pool_output(Value images, const Window& window) {
-  if (window.padded(0, 0) + window.padded(1, 0) != 0) fail(ErrorKind::argument, "Pooling takes no padding.");
+  if (window.padded(0, 0) + window.padded(1, 0) != 0)
+    fail(ErrorKind::argument, "Pooling takes no padding.");
   return window_output(images, window, images.extent(-1));
 }
 
@@ -36,12 +37,15 @@ Value below_maximum(Value x) { return x - reduce(Fn::max, x, {x.rank() - 1}); }
 
 std::vector<Index> Window::pack() const {
   std::vector<Index> ints;
-  for (const Pair& pair : {size, strides, dilation, before, after}) ints.insert(ints.end(), pair.begin(), pair.end());
+  for (const Pair& pair : {size, strides, dilation, before, after})
+    ints.insert(ints.end(), pair.begin(), pair.end());
   return ints;
 }
 
 Window Window::unpack(const std::vector<Index>& ints, int which) {
-  const auto pair = [&](int index) { return Pair{ints[10 * which + 2 * index], ints[10 * which + 2 * index + 1]}; };
+  const auto pair = [&](int index) {
+    return Pair{ints[10 * which + 2 * index], ints[10 * which + 2 * index + 1]};
+  };
   return {pair(0), pair(1), pair(2), pair(3), pair(4)};
 }
 
@@ -57,7 +61,8 @@ Window with_same_padding(Window window, Value images) {
 }
 
 Value conv(Value images, Value kernel, Value bias, const Window& window) {
-  if (kernel.shape() != Shape{window.size[0], window.size[1], images.extent(-1), kernel.extent(-1)}) {
+  if (kernel.shape() !=
+      Shape{window.size[0], window.size[1], images.extent(-1), kernel.extent(-1)}) {
     fail(ErrorKind::shape, "A kernel of ", describe(kernel.shape()), " does not match images of ",
          describe(images.shape()), ".");
   }
@@ -87,8 +92,10 @@ Value depthwise(Value images, Value kernel, const Window& window) {
   Shape folded{out[0], 0, window.strides[0], 0, window.strides[1], out[3]};
   Shape after(4, 0);
   for (int axis = 0; axis < 2; ++axis) {
-    folded[1 + 2 * axis] = ceil_div(window.padded(axis, images.extent(axis + 1)), window.strides[axis]);
-    after[axis + 1] = folded[1 + 2 * axis] * window.strides[axis] - images.extent(axis + 1) - window.before[axis];
+    folded[1 + 2 * axis] =
+        ceil_div(window.padded(axis, images.extent(axis + 1)), window.strides[axis]);
+    after[axis + 1] =
+        folded[1 + 2 * axis] * window.strides[axis] - images.extent(axis + 1) - window.before[axis];
   }
   images = reshape(pad(images, {0, window.before[0], window.before[1], 0}, after), folded);
   const auto tap = [&](Value x, int axis, Index position) {
@@ -151,8 +158,8 @@ Standardized standardize(Value x, const Axes& axes, double epsilon, Value scale,
     return given ? broadcast(given, moment.shape) : constant(*x.graph, otherwise, moment);
   };
   const Values inputs{x, like_moments(scale, 1), like_moments(shift, 0)};
-  const Values outputs = x.graph->add({.op = Op::standardize, .ints = axes, .number = epsilon}, inputs,
-                                      {x.type(), moment, moment});
+  const Values outputs = x.graph->add({.op = Op::standardize, .ints = axes, .number = epsilon},
+                                      inputs, {x.type(), moment, moment});
   return {outputs[0], detach(outputs[1]), detach(outputs[2])};
 }
 

@@ -57,7 +57,8 @@ struct Standardized {
   Value mean;
   Value variance;
 };
-Standardized standardize(Value x, const Axes& axes, double epsilon, Value scale = {}, Value shift = {});
+Standardized standardize(Value x, const Axes& axes, double epsilon, Value scale = {},
+                         Value shift = {});
 
 // What a softmax, log_softmax or standardize node computes, in simpler ops. Empty for other nodes.
 Values definition(const Node& node, const Values& inputs);

@@ -32,6 +32,7 @@ Value unrolled_recurrence(Cell cell, Value x, Value weights, const Activation& a
                           const Activation& gate_activation);
 
 // Gradients for x, if wanted, and for the weights. One node gives both, one after the other.
-Values recurrence_gradients(Cell cell, Value x, Value weights, Value saved, Value gradient, bool for_x);
+Values recurrence_gradients(Cell cell, Value x, Value weights, Value saved, Value gradient,
+                            bool for_x);
 
 }  // namespace kiln

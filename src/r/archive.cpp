@@ -26,7 +26,8 @@ enum Tag : Index { null, logicals, integer_vector, doubles, strings, list, float
 // A file whose every byte goes through a checksum, in the style of 64-bit FNV-1a on whole words.
 class CheckedFile {
  public:
-  CheckedFile(const std::string& path, const char* mode) : file_(std::fopen(path.c_str(), mode), std::fclose) {
+  CheckedFile(const std::string& path, const char* mode)
+      : file_(std::fopen(path.c_str(), mode), std::fclose) {
     if (!file_) fail_system();
   }
   std::FILE* get() const { return file_.get(); }

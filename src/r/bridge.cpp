@@ -35,10 +35,12 @@ std::vector<SEXP> elements(SEXP list) {
 
 std::vector<double> numbers(SEXP x) {
   const int type = TYPEOF(x);
-  if (type != REALSXP && type != INTSXP && type != LGLSXP && type != NILSXP) fail_type("a number", x);
+  if (type != REALSXP && type != INTSXP && type != LGLSXP && type != NILSXP)
+    fail_type("a number", x);
   std::vector<double> values(Rf_xlength(x));
   for (int i = 0; i < count(values); ++i) {
-    values[i] = type == REALSXP ? REAL_ELT(x, i) : (type == INTSXP ? INTEGER_ELT(x, i) : LOGICAL_ELT(x, i));
+    values[i] =
+        type == REALSXP ? REAL_ELT(x, i) : (type == INTSXP ? INTEGER_ELT(x, i) : LOGICAL_ELT(x, i));
   }
   return values;
 }
@@ -67,7 +69,8 @@ Shape shape(SEXP x) {
 cpp11::sexp integers(const Shape& values) {
   cpp11::sexp out = cpp11::safe[Rf_allocVector](INTSXP, count(values));
   for (int i = 0; i < count(values); ++i) {
-    if (values[i] > INT_MAX) fail(ErrorKind::memory, "An axis of ", values[i], " is too long for R.");
+    if (values[i] > INT_MAX)
+      fail(ErrorKind::memory, "An axis of ", values[i], " is too long for R.");
     INTEGER(out)[i] = static_cast<int>(values[i]);
   }
   return out;

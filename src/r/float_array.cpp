@@ -24,7 +24,8 @@ float* floats_in(SEXP contents) {
 }
 
 R_xlen_t length_of(SEXP x) {
-  return (Rf_xlength(VECTOR_ELT(R_altrep_data1(x), 0)) - cache_line) / static_cast<Index>(sizeof(float));
+  return (Rf_xlength(VECTOR_ELT(R_altrep_data1(x), 0)) - cache_line) /
+         static_cast<Index>(sizeof(float));
 }
 
 // Visits R's positions from `first` on, with the row-major position of each.
@@ -36,7 +37,8 @@ void each_position(SEXP shape, Index first, Index size, const Visit& visit) {
   Index index[max_rank];
   Index strides[max_rank];
   Index position = 0;
-  for (Index axis = rank - 1, stride = 1; axis >= 0; stride *= extents[axis--]) strides[axis] = stride;
+  for (Index axis = rank - 1, stride = 1; axis >= 0; stride *= extents[axis--])
+    strides[axis] = stride;
   for (int axis = 0; axis < rank; first /= extents[axis++]) {
     index[axis] = first % extents[axis];
     position += index[axis] * strides[axis];
@@ -167,8 +169,9 @@ FloatArray as_float_array(SEXP x) {
   const cpp11::sexp doubles = cpp11::safe[Rf_coerceVector](x, REALSXP);
   const double* from = cpp11::safe[REAL](doubles);
   FloatArray result = new_float_array(extents);
-  each_position(VECTOR_ELT(R_altrep_data1(result.array), 1), 0, Rf_xlength(x),
-                [&](Index i, Index position) { result.data[position] = static_cast<float>(from[i]); });
+  each_position(
+      VECTOR_ELT(R_altrep_data1(result.array), 1), 0, Rf_xlength(x),
+      [&](Index i, Index position) { result.data[position] = static_cast<float>(from[i]); });
   return result;
 }
 

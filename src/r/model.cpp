@@ -62,9 +62,10 @@ Network network_from(SEXP model) {
   }
   for (SEXP layer : elements(field(model, "layers"))) {
     const std::vector<int> shares = node_numbers(field(layer, "shares"));
-    network.layers.push_back({word(field(layer, "type")), word(field(layer, "name")),
-                              settings_from(field(layer, "config")), node_numbers(field(layer, "parents")),
-                              shares.empty() ? -1 : shares[0], number(field(layer, "trainable")) != 0});
+    network.layers.push_back(
+        {word(field(layer, "type")), word(field(layer, "name")),
+         settings_from(field(layer, "config")), node_numbers(field(layer, "parents")),
+         shares.empty() ? -1 : shares[0], number(field(layer, "trainable")) != 0});
   }
   network.outputs = node_numbers(field(model, "outputs"));
   return network;
@@ -88,7 +89,8 @@ std::vector<FloatArray> weights_from(SEXP model) {
 
 Source source_from(SEXP source) {
   const Shape sample = shape(field(source, "shape"));
-  Source result{word(field(source, "name")), shape(field(source, "rows")).at(0), element_count(sample)};
+  Source result{word(field(source, "name")), shape(field(source, "rows")).at(0),
+                element_count(sample)};
   if (SEXP limit = field(source, "limit"); limit != R_NilValue) result.limit = number(limit);
   if (SEXP starts = field(source, "starts"); starts != R_NilValue) {
     const int* first = column_at(starts, 0, result.rows + 1).integers;
@@ -98,7 +100,7 @@ Source source_from(SEXP source) {
   }
   SEXP values = field(source, "values");
   if (TYPEOF(values) != VECSXP) {
- result.columns = array_columns(values, result.rows, sample);
+    result.columns = array_columns(values, result.rows, sample);
   } else {
     const Shape levels = shape(field(source, "levels"));
     for (SEXP vector : elements(values)) {
@@ -106,7 +108,8 @@ Source source_from(SEXP source) {
       result.columns.back().level = static_cast<int>(levels.at(result.columns.size() - 1));
     }
   }
-  if (count(result.columns) != result.width) fail(ErrorKind::shape, "The data do not match the model.");
+  if (count(result.columns) != result.width)
+    fail(ErrorKind::shape, "The data do not match the model.");
   const std::vector<double> centers = numbers(field(source, "center"));
   const std::vector<double> scales = numbers(field(source, "scale"));
   for (int i = 0; i < count(centers); ++i) {

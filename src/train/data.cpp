@@ -17,13 +17,15 @@ constexpr Index block_columns = 16;
 
 // The column's values from `first` on, through `buffer` if they need any work.
 const double* doubles_of(const Column& column, Index first, Index rows, double* buffer) {
-  if (column.reals != nullptr && column.center == 0 && column.scale == 1) return column.reals + first;
+  if (column.reals != nullptr && column.center == 0 && column.scale == 1)
+    return column.reals + first;
   const double factor = 1 / column.scale;
   for (Index i = 0; i < rows; ++i) {
     double x = NAN;
     if (column.reals != nullptr) {
       x = column.reals[first + i];
-    } else if (const int code = column.integers[first + i]; code != std::numeric_limits<int>::min()) {
+    } else if (const int code = column.integers[first + i];
+               code != std::numeric_limits<int>::min()) {
       x = column.level > 0 ? static_cast<int>(code == column.level) : code;
     }
     buffer[i] = (x - column.center) * factor;
@@ -48,8 +50,8 @@ bool read_dense(const Source& source, Range range, float* to) {
         const double* next = source.columns[first + j].reals;
         columns[j] = next == nullptr ? columns[0] : next + row;
       }
-      finite &= interleave(columns, some, available, rows, to + (row - range.begin) * source.width + first,
-                           source.width);
+      finite &= interleave(columns, some, available, rows,
+                           to + (row - range.begin) * source.width + first, source.width);
     }
   }
   return finite;
@@ -70,10 +72,12 @@ bool read_sparse(const Source& source, Range range, float* to) {
 }  // namespace
 
 bool Source::read(Range range, float* to) const {
-  const bool finite = columns.empty() ? read_sparse(*this, range, to) : read_dense(*this, range, to);
+  const bool finite =
+      columns.empty() ? read_sparse(*this, range, to) : read_dense(*this, range, to);
   for (Index i = 0; limit > 0 && i < range.size() * width; ++i) {
     const float x = to[i];
-    if (std::isnan(x) || (x >= 0 && x < limit && x == static_cast<float>(static_cast<Index>(x)))) continue;
+    if (std::isnan(x) || (x >= 0 && x < limit && x == static_cast<float>(static_cast<Index>(x))))
+      continue;
     fail(ErrorKind::value, "`", name, "` must hold whole numbers from 0 to ",
          static_cast<Index>(limit) - 1, ", but row ", range.begin + i / width + 1, " has ", x, ".");
   }

@@ -42,7 +42,8 @@ struct Source {
   bool read(Range range, float* to) const;
 };
 
-// Samples ready to be drawn in any order. Sparse ones stay sparse, and their source must outlive this.
+// Samples ready to be drawn in any order. Sparse ones stay sparse, and their source must outlive
+// this.
 class Table {
  public:
   explicit Table(const Source& source);

@@ -75,11 +75,13 @@ Signal batch_norm(LayerContext& context) {
     const Value centre = graph.latest(mean);
     return {madd(in.value - centre, scale, beta), in.mask};
   }
-  const Standardized batch = standardize(in.value, axes_between(0, in.value.rank() - 1), epsilon, gamma, beta);
+  const Standardized batch =
+      standardize(in.value, axes_between(0, in.value.rank() - 1), epsilon, gamma, beta);
   const double rate = context.config().number("momentum");
   const double unbias = static_cast<double>(samples) / static_cast<double>(samples - 1);
   graph.write(mean, lerp(graph.latest(mean), reshape(batch.mean, channels), rate));
-  graph.write(variance, lerp(graph.latest(variance), reshape(batch.variance, channels) * unbias, rate));
+  graph.write(variance,
+              lerp(graph.latest(variance), reshape(batch.variance, channels) * unbias, rate));
   return {batch.values, in.mask};
 }
 
@@ -87,7 +89,8 @@ Signal layer_norm(LayerContext& context) {
   const Signal in = context.input();
   const Value gamma = context.weight("gamma", {in.value.extent(-1)}, {1});
   const Value beta = context.weight("beta", {in.value.extent(-1)}, {0});
-  const Value x = standardize(in.value, {in.value.rank() - 1}, context.config().number("eps")).values;
+  const Value x =
+      standardize(in.value, {in.value.rank() - 1}, context.config().number("eps")).values;
   return {madd(x, gamma, beta), in.mask};
 }
 
@@ -96,8 +99,8 @@ Signal normalization(LayerContext& context) {
   const auto moment = [&](const char* name) {
     const std::vector<double>& values = context.config().numbers(name);
     if (count(values) != 1 && count(values) != in.value.extent(-1)) {
-      fail(ErrorKind::shape, "`", name, "` has ", values.size(), " values for ", in.value.extent(-1),
-           " features.");
+      fail(ErrorKind::shape, "`", name, "` has ", values.size(), " values for ",
+           in.value.extent(-1), " features.");
     }
     return context.statistic(name, {in.value.extent(-1)}, values);
   };

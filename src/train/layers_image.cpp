@@ -20,15 +20,16 @@ Value images_of(const LayerContext& context, int axes) {
 }
 
 Value with_axes(Value images, int axes) {
-  return axes == 2 ? images : reshape(images, {images.extent(0), images.extent(2), images.extent(3)});
+  return axes == 2 ? images
+                   : reshape(images, {images.extent(0), images.extent(2), images.extent(3)});
 }
 
 void require_room(const Window& window, Value images, const char* size) {
   for (int axis = 0; axis < 2; ++axis) {
     const Index room = window.padded(axis, images.extent(axis + 1));
     if (window.span(axis) <= room) continue;
-    fail(ErrorKind::shape, "`", size, "` spans ", window.span(axis), ", but the input has only ", room,
-         " along that axis.");
+    fail(ErrorKind::shape, "`", size, "` spans ", window.span(axis), ", but the input has only ",
+         room, " along that axis.");
   }
 }
 
@@ -88,14 +89,15 @@ Signal depthwise_conv(LayerContext& context) {
   const Index copies = config.size("depth_multiplier");
   const Index channels = images.extent(3) * copies;
   const Index taps = window.size[0] * window.size[1];
-  const Value kernel = context.kernel(
-      "kernel", {window.size[0], window.size[1], images.extent(3), copies}, glorot(taps, taps * copies));
+  const Value kernel =
+      context.kernel("kernel", {window.size[0], window.size[1], images.extent(3), copies},
+                     glorot(taps, taps * copies));
   Shape shape = images.shape();
   images = reshape(images, {shape[0], shape[1], shape[2], shape[3], 1});
   images = broadcast(images, {shape[0], shape[1], shape[2], shape[3], copies});
   shape[3] = channels;
-  Value y = depthwise(reshape(images, shape), reshape(kernel, {window.size[0], window.size[1], channels}),
-                      window);
+  Value y = depthwise(reshape(images, shape),
+                      reshape(kernel, {window.size[0], window.size[1], channels}), window);
   if (const Value bias = context.bias("bias", channels)) y = y + bias;
   return context.activated(y);
 }
@@ -106,8 +108,9 @@ Signal transposed_conv(LayerContext& context) {
   const Value x = images_of(context, 2);
   const Index filters = config.size("filters");
   const Index taps = window.size[0] * window.size[1];
-  const Value kernel = context.kernel("kernel", {window.size[0], window.size[1], filters, x.extent(3)},
-                                      glorot(taps * x.extent(3), taps * filters));
+  const Value kernel =
+      context.kernel("kernel", {window.size[0], window.size[1], filters, x.extent(3)},
+                     glorot(taps * x.extent(3), taps * filters));
   Shape shape{x.extent(0), 0, 0, filters};
   for (int axis = 0; axis < 2; ++axis) {
     const Index overhang = std::max<Index>(0, window.span(axis) - window.strides[axis]);
@@ -125,7 +128,9 @@ template <int axes, Value (*pool)(Value, const Window&)>
 Signal pool_layer(LayerContext& context) {
   const Value images = images_of(context, axes);
   const Window window = window_over(images, context.config(), "pool_size", axes);
-  return {with_axes(pool(context.is_only_reader() ? trimmed_for(window, images) : images, window), axes), window_mask(context, window)};
+  return {with_axes(pool(context.is_only_reader() ? trimmed_for(window, images) : images, window),
+                    axes),
+          window_mask(context, window)};
 }
 
 template <int axes, Fn fn>

@@ -19,7 +19,8 @@ Signal embedding(LayerContext& context) {
   const Value tokens = context.input_with(1, "a vector of tokens");
   if (!context.follows_an_input()) fail(ErrorKind::argument, "It must directly follow an input.");
   const Shape shape{context.config().size("vocab_size"), context.config().size("dim")};
-  const Value table = context.kernel("embeddings", shape, {"random_uniform", {}, shape[1], shape[1]});
+  const Value table =
+      context.kernel("embeddings", shape, {"random_uniform", {}, shape[1], shape[1]});
   return {rows_at(table, tokens), context.config().flag("mask_zero") ? less(0, tokens) : Value{}};
 }
 
@@ -42,11 +43,13 @@ Value run_cell(LayerContext& context, Cell cell, Value x, Index kept, const std:
   const Index units = config.size("units");
   const Index sums = gate_count(cell) * units;
   const Initializer usual{"recurrent_uniform", {}, units, sums};
-  const Value kernel = context.kernel(prefix + "kernel", {x.extent(2), sums}, glorot(x.extent(2), units));
+  const Value kernel =
+      context.kernel(prefix + "kernel", {x.extent(2), sums}, glorot(x.extent(2), units));
   const Value recurrent = context.kernel(prefix + "recurrent_kernel", {units, sums}, usual);
   // An LSTM starts out remembering (Jozefowicz, Zaremba and Sutskever, 2015).
-  const Value bias = context.weight(
-      prefix + "bias", {sums}, cell == Cell::lstm ? std::vector<double>{0, 1, 0, 0} : std::vector{0.0});
+  const Value bias =
+      context.weight(prefix + "bias", {sums},
+                     cell == Cell::lstm ? std::vector<double>{0, 1, 0, 0} : std::vector{0.0});
   const Value weights = concat({recurrent, kernel, reshape(bias, {1, sums})}, 0);
   const std::string& inner = config.word("activation");
   const std::string& gates = config.word("recurrent_activation");
@@ -81,13 +84,15 @@ Value run_direction(LayerContext& context, Cell cell, bool backward) {
   const Value targets = as_indices(mask ? select(mask, places, -1) : places, time * rows);
   x = reshape(scatter_add(reshape(x, {time * rows, x.extent(2)}), targets, time * rows), x.shape());
   const Value states = run_cell(context, cell, x, time, backward ? "backward_" : "");
-  return rows_at(states, sequences ? places : reshape(slice(places, 0, backward ? 0 : time - 1, 1), {rows}));
+  return rows_at(
+      states, sequences ? places : reshape(slice(places, 0, backward ? 0 : time - 1, 1), {rows}));
 }
 
 template <Cell cell>
 Signal recurrent_layer(LayerContext& context) {
   Values directions{run_direction(context, cell, false)};
-  if (context.config().flag("bidirectional")) directions.push_back(run_direction(context, cell, true));
+  if (context.config().flag("bidirectional"))
+    directions.push_back(run_direction(context, cell, true));
   const Value y = concat(directions, directions[0].rank() - 1);
   if (y.rank() == 2) return {y, {}, Link::other};
   return {transpose(y, {1, 0, 2}), context.input().mask, Link::other};
@@ -102,7 +107,8 @@ Signal attention(LayerContext& context) {
   const Index heads = config.size("num_heads");
   const Index features = x.extent(2);
   if (!config.has("key_dim") && features % heads != 0) {
-    fail(ErrorKind::shape, "`num_heads` must divide the ", features, " features, or give `key_dim`.");
+    fail(ErrorKind::shape, "`num_heads` must divide the ", features,
+         " features, or give `key_dim`.");
   }
   const Index size = config.has("key_dim") ? config.size("key_dim") : features / heads;
   const auto linear = [&](const std::string& name, Value in, Index units) {

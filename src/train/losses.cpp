@@ -13,7 +13,11 @@ Value safe_log(Value p) { return log(max(p, 1e-7)); }
 }  // namespace
 
 Comparison::Comparison(const Goal& goal, const Signal& output, Value target)
-    : goal_(goal), name_(goal.loss.word("name")), output_(output), target_(target), expected_(target) {
+    : goal_(goal),
+      name_(goal.loss.word("name")),
+      output_(output),
+      target_(target),
+      expected_(target) {
   if (output.link == Link::identity) output_.logits = output.value;
   if (indexed()) {
     expected_ = equal(iota(*target.graph, target.dtype(), output.value.extent(-1)), target);
@@ -62,7 +66,8 @@ Value Comparison::loss() const {
     const Value near = min(size, goal_.loss.number("delta"));
     return row_means(near * (size - near * 0.5));
   }
-  if (name_ == "quantile") return row_means(error * (goal_.loss.number("quantile") - less(error, 0)));
+  if (name_ == "quantile")
+    return row_means(error * (goal_.loss.number("quantile") - less(error, 0)));
   fail(ErrorKind::argument, "There is no `loss` called \"", name_, "\".");
 }
 

@@ -62,14 +62,16 @@ Signal LayerContext::input(int index) const { return pass_.nodes[layer_.parents[
 
 bool LayerContext::is_only_reader() const {
   auto readers = std::ranges::count(network_.outputs, layer_.parents[0]);
-  for (const Layer& layer : network_.layers) readers += std::ranges::count(layer.parents, layer_.parents[0]);
+  for (const Layer& layer : network_.layers)
+    readers += std::ranges::count(layer.parents, layer_.parents[0]);
   return readers == 1;
 }
 
 Value LayerContext::input_with(int axes, const char* layout) const {
   const Value x = input().value;
   if (x.rank() != axes + 1) {
-    fail(ErrorKind::shape, "Each sample must be ", layout, ", not ", describe(without_batch(x)), ".");
+    fail(ErrorKind::shape, "Each sample must be ", layout, ", not ", describe(without_batch(x)),
+         ".");
   }
   return x;
 }
@@ -92,11 +94,12 @@ Value LayerContext::add_weight(Weight weight) {
 
 Value LayerContext::kernel(const std::string& name, const Shape& shape, Initializer usual) {
   if (config().has("initializer")) usual.scheme = config().word("initializer");
-  return add_weight({index_, name, shape, std::move(usual), trainable(), config().number_or("l1", 0),
-                     config().number_or("l2", 0)});
+  return add_weight({index_, name, shape, std::move(usual), trainable(),
+                     config().number_or("l1", 0), config().number_or("l2", 0)});
 }
 
-Value LayerContext::weight(const std::string& name, const Shape& shape, std::vector<double> values) {
+Value LayerContext::weight(const std::string& name, const Shape& shape,
+                           std::vector<double> values) {
   return add_weight({index_, name, shape, {"", std::move(values)}, trainable()});
 }
 

@@ -45,12 +45,13 @@ Optimizer::Controls Optimizer::controls(double learning_rate, Index step) const 
   const double second = rule_ <= Rule::adamw ? std::sqrt(1 - std::pow(adam_beta2, t)) : 1;
   return {static_cast<float>(-learning_rate * second / first),
           static_cast<float>(denominator_epsilon * second),
-          static_cast<float>(rule_ == Rule::adamw ? -learning_rate * weight_decay_ : weight_decay_), 1};
+          static_cast<float>(rule_ == Rule::adamw ? -learning_rate * weight_decay_ : weight_decay_),
+          1};
 }
 
 void Optimizer::append_key(std::string& key) const {
-  kiln::append_key(key, std::vector<double>{static_cast<double>(rule_), weight_decay_ > 0 ? 1.0 : 0.0,
-                                            momentum_, max_norm_});
+  kiln::append_key(key, std::vector<double>{static_cast<double>(rule_),
+                                            weight_decay_ > 0 ? 1.0 : 0.0, momentum_, max_norm_});
 }
 
 Value Optimizer::control(Value controls, Control which) {

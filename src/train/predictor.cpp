@@ -14,7 +14,8 @@ constexpr Index float_bytes = sizeof(float);
 Graph prediction_graph(const Network& network, Index rows) {
   Graph graph;
   const Forward pass = forward(network, input_arguments(graph, network, rows));
-  for (const int output : network.outputs) graph.output(swap_last_axes(flatten(pass.nodes[output].value)));
+  for (const int output : network.outputs)
+    graph.output(swap_last_axes(flatten(pass.nodes[output].value)));
   return graph;
 }
 
@@ -37,7 +38,9 @@ Predictor::Predictor(const Network& network, const std::vector<WeightView>& weig
       chunk_(std::clamp<Index>(rows_, 1, batch_size)),
       program_(program_for(chunk_)) {
   const Graph& graph = program_->graph;
-  const auto shape_of = [&](int i) -> const Shape& { return graph.type(graph.arguments()[i].initial).shape; };
+  const auto shape_of = [&](int i) -> const Shape& {
+    return graph.type(graph.arguments()[i].initial).shape;
+  };
   const int first_output = count(inputs) + count(weights);
   bool fits = inputs.size() == network.inputs.size() &&
               first_output + count(network.outputs) == count(graph.arguments());
@@ -70,7 +73,8 @@ std::shared_ptr<const Program> Predictor::program_for(Index rows) const {
   });
 }
 
-Predictor::Lane Predictor::make_lane(const std::shared_ptr<const Program>& program, Index rows) const {
+Predictor::Lane Predictor::make_lane(const std::shared_ptr<const Program>& program,
+                                     Index rows) const {
   Lane lane;
   std::vector<Address> arguments;
   Index widest = 0;

@@ -92,7 +92,8 @@ void Session::read(int weight, int array, float* to) {
 
 StepForm Session::form_for(Index rows) const {
   const StepKind training = plan_.accumulation > 1 ? StepKind::accumulate : StepKind::train;
-  return {pass_.train ? training : StepKind::evaluate, rows, data_.size() == widths_.size(), pass_.indexed};
+  return {pass_.train ? training : StepKind::evaluate, rows, data_.size() == widths_.size(),
+          pass_.indexed};
 }
 
 std::shared_ptr<const Program> Session::program_for(const StepForm& form) {
@@ -100,14 +101,14 @@ std::shared_ptr<const Program> Session::program_for(const StepForm& form) {
   append_key(key, Shape{static_cast<Index>(form.kind), form.rows, form.weighted});
   append_key(key, form.indexed);
   return cached_program(device_, key, [&] {
-    return compile(step_graph(plan_, form), device_,
-                   {.flush_denormals = true});
+    return compile(step_graph(plan_, form), device_, {.flush_denormals = true});
   });
 }
 
 // Makes the batch buffers and the one shared workspace large enough for the coming steps.
 void Session::reserve(const std::vector<StepForm>& needed) {
-  if (std::ranges::all_of(needed, [&](const StepForm& s) { return executions_.contains(s); })) return;
+  if (std::ranges::all_of(needed, [&](const StepForm& s) { return executions_.contains(s); }))
+    return;
   if (count(executions_) >= execution_limit) executions_.clear();
   for (const StepForm& form : needed) executions_[form] = nullptr;
   std::vector<std::shared_ptr<const Program>> programs;
@@ -122,7 +123,8 @@ void Session::reserve(const std::vector<StepForm>& needed) {
   batch_.clear();
   rankings_.clear();
   workspace_ = std::make_shared<Workspace>(device_, pointers);
-  for (const Index width : widths_) batch_.push_back(device_.allocate(batch_capacity_ * width * float_bytes));
+  for (const Index width : widths_)
+    batch_.push_back(device_.allocate(batch_capacity_ * width * float_bytes));
   while (rankings_.size() < ranked_.size()) {
     rankings_.push_back(device_.allocate(batch_capacity_ * 2 * float_bytes));
   }
@@ -147,11 +149,13 @@ Execution& Session::execution_for(const StepForm& form) {
 
 void Session::begin(Dataset data, const Pass& pass) {
   bool fits = pass.batch_size >= 1 && pass.rows.begin >= 0 && pass.rows.size() > 0 &&
-              count(data) >= count(widths_) - 1 && count(data) <= count(widths_) && pass.indexed.size() == classes_.size();
+              count(data) >= count(widths_) - 1 && count(data) <= count(widths_) &&
+              pass.indexed.size() == classes_.size();
   for (int i = 0; fits && i < count(data); ++i) {
     const int output = i - count(plan_.network.inputs);
     const bool indexed = output >= 0 && output < count(classes_) && pass.indexed[output] != 0;
-    fits = data[i]->width() * (indexed ? classes_[output] : 1) == widths_[i] && data[i]->rows() >= pass.rows.end;
+    fits = data[i]->width() * (indexed ? classes_[output] : 1) == widths_[i] &&
+           data[i]->rows() >= pass.rows.end;
   }
   if (!fits) fail(ErrorKind::shape, "The data do not match the model.");
   data_ = std::move(data);
@@ -206,7 +210,8 @@ void Session::flush() {
     for (const Buffers& arrays : arrays_) append(arguments, std::span(arrays).subspan(1));
     append(arguments, gradient_sums_);
     update_ = std::make_unique<Execution>(
-        compile(update_graph(plan_.optimizer, weights_), device_, {.flush_denormals = true}), arguments);
+        compile(update_graph(plan_.optimizer, weights_), device_, {.flush_denormals = true}),
+        arguments);
   }
   write_controls(waiting_rows_);
   update_->run();
@@ -257,7 +262,8 @@ std::vector<double> Session::take_scores() {
   auto pairs = ranked_.begin();
   for (const Goal& goal : plan_.goals) {
     scores.push_back(*sum++ / mass);
-    for (int i = 0; i < count(goal.metrics); ++i) scores.push_back(*sum++ / static_cast<double>(scored_rows_));
+    for (int i = 0; i < count(goal.metrics); ++i)
+      scores.push_back(*sum++ / static_cast<double>(scored_rows_));
     if (!goal.ranked) continue;
     scores.push_back(std::isnan(scores[0]) ? NAN : area_under_curve(std::move(*pairs)));
     pairs++->clear();

@@ -72,7 +72,8 @@ Graph step_graph(const TrainingPlan& plan, const StepForm& form, DType dtype) {
     const Value own = sum_all(weighted ? comparison.loss() * row_weights : comparison.loss());
     loss = loss + own * goal.loss.number_or("weight", 1);
     add_to(*next_total++, own);
-    for (const std::string& name : goal.metrics) add_to(*next_total++, sum_all(comparison.metric(name)));
+    for (const std::string& name : goal.metrics)
+      add_to(*next_total++, sum_all(comparison.metric(name)));
     if (goal.ranked) graph.output(comparison.ranking());
   }
   add_to(totals[0], loss);
@@ -85,8 +86,8 @@ Graph step_graph(const TrainingPlan& plan, const StepForm& form, DType dtype) {
   }
   if (kind == StepKind::train) {
     const Values state = arguments_like(graph, trained, plan.optimizer.slots());
-    plan.optimizer.update(trained, gradients(loss * (1 / static_cast<double>(rows)), trained), state,
-                          controls);
+    plan.optimizer.update(trained, gradients(loss * (1 / static_cast<double>(rows)), trained),
+                          state, controls);
   } else {
     const Values sums = arguments_like(graph, trained, 1);
     const Values parts = gradients(loss, trained);
@@ -105,7 +106,8 @@ Graph update_graph(const Optimizer& optimizer, const std::vector<Weight>& weight
   const Values state = arguments_like(graph, trained, optimizer.slots());
   const Values sums = arguments_like(graph, trained, 1);
   Values means;
-  for (const Value sum : sums) means.push_back(sum * Optimizer::control(controls, Optimizer::gradient_scale));
+  for (const Value sum : sums)
+    means.push_back(sum * Optimizer::control(controls, Optimizer::gradient_scale));
   optimizer.update(trained, means, state, controls);
   for (const Value sum : sums) graph.write(sum, constant_like(sum, 0));
   return graph;

@@ -29,9 +29,9 @@ struct StepForm {
   auto operator<=>(const StepForm&) const = default;
 };
 
-// Arguments, in order: inputs; targets; row weights if there are any; the random key; the optimiser's
-// controls; totals; weights; rankings; then the trained weights' optimiser state (to train) or
-// summed gradients (to accumulate).
+// Arguments, in order: inputs; targets; row weights if there are any; the random key; the
+// optimiser's controls; totals; weights; rankings; then the trained weights' optimiser state (to
+// train) or summed gradients (to accumulate).
 Graph step_graph(const TrainingPlan& plan, const StepForm& form, DType dtype = DType::f32);
 
 // Applies summed gradients and clears them. Arguments: controls, then for the trained weights their

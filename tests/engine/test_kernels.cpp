@@ -110,7 +110,8 @@ TEST_CASE("functions are accurate over their whole range, with infinities and Na
           if (single) exact = static_cast<float>(exact);
           const double allowed = tolerance * std::fabs(exact) + (single ? 1e-38 : 1e-307);
           const bool same = actual[i] == exact || (std::isnan(exact) && std::isnan(actual[i]));
-          wrong += same || (std::isfinite(exact) && std::fabs(actual[i] - exact) <= allowed) ? 0 : 1;
+          wrong +=
+              same || (std::isfinite(exact) && std::fabs(actual[i] - exact) <= allowed) ? 0 : 1;
         }
         INFO(text(name_of(fn), " ", name_of(dtype), " ", set->name));
         CHECK(wrong == 0);

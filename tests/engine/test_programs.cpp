@@ -48,13 +48,19 @@ TEST_CASE("random graphs with writes agree with the reference") {
       pool.push_back(graph.argument({DType::f32, {18, 18}}));
       inputs.push_back(random_numbers(324, seed * 3 + i));
     }
-    const auto pick = [&] { return pool[pool.size() - 1 - generator() % std::min(count(pool), 7)]; };
+    const auto pick = [&] {
+      return pool[pool.size() - 1 - generator() % std::min(count(pool), 7)];
+    };
     for (int step = 0; step < 20; ++step) {
       const Value a = generator() % 4 == 0 ? pool[generator() % 3] : pick();
       const Value b = pick();
-      const std::array<Value, 7> choices{
-          tanh(a), a * b, (a - b) * 0.5, swap_last_axes(a), matmul(a, b) * 0.1,
-          a - mean(b, {static_cast<Index>(generator() % 2)}), a * slice(b, 0, 3, 1)};
+      const std::array<Value, 7> choices{tanh(a),
+                                         a * b,
+                                         (a - b) * 0.5,
+                                         swap_last_axes(a),
+                                         matmul(a, b) * 0.1,
+                                         a - mean(b, {static_cast<Index>(generator() % 2)}),
+                                         a * slice(b, 0, 3, 1)};
       pool.push_back(choices[generator() % choices.size()]);
     }
     for (int i = 0; i < 3; ++i) graph.write(pool[i], pick());

@@ -26,14 +26,27 @@ expect_kiln_error <- function(code, kind, pattern = NULL) {
 random_model <- function(shape, build) {
   input <- ggml_input(shape)
   model <- ggml_model(input, build(input))
-  ggml_set_weights(model, lapply(ggml_get_weights(model), lapply, function(w) w * 0 + runif(length(w), 0.1, 1) * sample(c(-0.6, 0.6), length(w), TRUE)))
+  ggml_set_weights(
+    model,
+    lapply(ggml_get_weights(model), lapply, function(w) {
+      w * 0 + runif(length(w), 0.1, 1) * sample(c(-0.6, 0.6), length(w), TRUE)
+    })
+  )
 }
 
 # Applies `f` to each sample of `x`, and flattens the results as predictions are.
 by_sample <- function(x, f) {
   rows <- lapply(seq_len(nrow(x)), function(i) {
     y <- f(array(matrix(x, nrow(x))[i, ], dim(x)[-1L]))
-    c(if (length(dim(y)) == 3L) aperm(y, c(2L, 1L, 3L)) else if (is.matrix(y)) t(y) else y)
+    c(
+      if (length(dim(y)) == 3L) {
+        aperm(y, c(2L, 1L, 3L))
+      } else if (is.matrix(y)) {
+        t(y)
+      } else {
+        y
+      }
+    )
   })
   do.call(rbind, rows)
 }
@@ -47,19 +60,53 @@ layer_zoo <- function() {
   image <- function(build) list(shape = c(7, 6, 2), build = build)
   series <- function(build) list(shape = c(5, 4), build = build)
   list(
-    image(function(x) ggml_layer_conv_2d(x, 3, 3, "elu", strides = 2, padding = "same") |> ggml_layer_batch_norm()),
-    image(function(x) ggml_layer_depthwise_conv_2d(x, 2, "silu", strides = 2, depth_multiplier = 2)),
-    image(function(x) ggml_layer_conv_2d_transpose(x, 2, 3, strides = 2, padding = "same") |> ggml_layer_average_pooling_2d(3)),
-    image(function(x) ggml_layer_conv_2d(x, 2, 2, "relu") |> ggml_layer_max_pooling_2d() |> ggml_layer_upsampling_2d()),
-    image(function(x) ggml_layer_dense(x, 3) |> ggml_layer_random_flip() |> ggml_layer_random_crop(5, 1) |> ggml_layer_global_max_pooling_2d()),
-    image(function(x) ggml_layer_normalization(x, 1:2, 3) |> ggml_layer_dense(2, "gelu") |> ggml_layer_global_average_pooling_2d()),
-    series(function(x) ggml_layer_conv_1d(x, 3, 2, dilation = 2, padding = "causal") |> ggml_layer_max_pooling_1d() |> ggml_layer_global_max_pooling_1d()),
-    series(function(x) ggml_layer_masking(x) |> ggml_layer_lstm(3, TRUE, bidirectional = TRUE) |> ggml_layer_average_pooling_1d()),
-    series(function(x) ggml_layer_gru(x, 3, TRUE, "softplus") |> ggml_layer_gru(2) |> ggml_layer_dropout(0.3)),
+    image(function(x) {
+      ggml_layer_conv_2d(x, 3, 3, "elu", strides = 2, padding = "same") |> ggml_layer_batch_norm()
+    }),
+    image(function(x) {
+      ggml_layer_depthwise_conv_2d(x, 2, "silu", strides = 2, depth_multiplier = 2)
+    }),
+    image(function(x) {
+      ggml_layer_conv_2d_transpose(x, 2, 3, strides = 2, padding = "same") |>
+        ggml_layer_average_pooling_2d(3)
+    }),
+    image(function(x) {
+      ggml_layer_conv_2d(x, 2, 2, "relu") |>
+        ggml_layer_max_pooling_2d() |>
+        ggml_layer_upsampling_2d()
+    }),
+    image(function(x) {
+      ggml_layer_dense(x, 3) |>
+        ggml_layer_random_flip() |>
+        ggml_layer_random_crop(5, 1) |>
+        ggml_layer_global_max_pooling_2d()
+    }),
+    image(function(x) {
+      ggml_layer_normalization(x, 1:2, 3) |>
+        ggml_layer_dense(2, "gelu") |>
+        ggml_layer_global_average_pooling_2d()
+    }),
     series(function(x) {
-      y <- ggml_layer_position_embedding(x) |> ggml_layer_layer_norm() |> ggml_layer_multi_head_attention(2, causal = TRUE)
+      ggml_layer_conv_1d(x, 3, 2, dilation = 2, padding = "causal") |>
+        ggml_layer_max_pooling_1d() |>
+        ggml_layer_global_max_pooling_1d()
+    }),
+    series(function(x) {
+      ggml_layer_masking(x) |>
+        ggml_layer_lstm(3, TRUE, bidirectional = TRUE) |>
+        ggml_layer_average_pooling_1d()
+    }),
+    series(function(x) {
+      ggml_layer_gru(x, 3, TRUE, "softplus") |> ggml_layer_gru(2) |> ggml_layer_dropout(0.3)
+    }),
+    series(function(x) {
+      y <- ggml_layer_position_embedding(x) |>
+        ggml_layer_layer_norm() |>
+        ggml_layer_multi_head_attention(2, causal = TRUE)
       both <- list(ggml_layer_add(list(x, y)), ggml_layer_multiply(list(x, y)))
-      ggml_layer_concatenate(both, -1) |> ggml_layer_reshape(c(10, 4)) |> ggml_layer_activation("tanh")
+      ggml_layer_concatenate(both, -1) |>
+        ggml_layer_reshape(c(10, 4)) |>
+        ggml_layer_activation("tanh")
     }),
     list(shape = 6, tokens = 9, build = function(x) {
       ggml_layer_embedding(x, 9, 4, mask_zero = TRUE) |> ggml_layer_global_average_pooling_1d()
@@ -71,6 +118,8 @@ zoo_case <- function(entry, rows = 8) {
   input <- ggml_input(entry$shape)
   output <- entry$build(input) |> ggml_layer_flatten() |> ggml_layer_dense(2)
   x <- random_array(rows, entry$shape)
-  if (!is.null(entry$tokens)) x[] <- sample.int(entry$tokens, length(x), TRUE) - 1
+  if (!is.null(entry$tokens)) {
+    x[] <- sample.int(entry$tokens, length(x), TRUE) - 1
+  }
   list(model = ggml_model(input, output), x = x, y = random_array(rows, 2))
 }

@@ -7,12 +7,26 @@ mirror <- function(x, width, ...) {
 }
 
 mixed <- data.frame(
-  number = c(1.5, 2, 4), count = 1:3, flag = c(TRUE, FALSE, TRUE), word = c("b", "a", "b"),
-  class = factor(c("x", "y", "x"), c("y", "x", "unused")), day = as.Date("2020-01-01") + 0:2
+  number = c(1.5, 2, 4),
+  count = 1:3,
+  flag = c(TRUE, FALSE, TRUE),
+  word = c("b", "a", "b"),
+  class = factor(c("x", "y", "x"), c("y", "x", "unused")),
+  day = as.Date("2020-01-01") + 0:2
 )
 
 test_that("every kind of column is encoded", {
-  expected <- cbind(mixed$number, 1:3, c(1, 0, 1), c(0, 1, 0), c(1, 0, 1), c(0, 1, 0), c(1, 0, 1), 0, -1:1)
+  expected <- cbind(
+    mixed$number,
+    1:3,
+    c(1, 0, 1),
+    c(0, 1, 0),
+    c(1, 0, 1),
+    c(0, 1, 0),
+    c(1, 0, 1),
+    0,
+    -1:1
+  )
   for (x in list(mixed, tibble::as_tibble(mixed), data.table::as.data.table(mixed))) {
     expect_equal(ggml_predict(mirror(x, 9), x), expected)
   }
@@ -22,7 +36,10 @@ test_that("every kind of column is encoded", {
 
 test_that("columns and levels are matched by name", {
   model <- mirror(mixed, 9)
-  changed <- cbind(extra = "?", rev(transform(mixed, class = as.character(class), word = factor(word, c("b", "a")))))
+  changed <- cbind(
+    extra = "?",
+    rev(transform(mixed, class = as.character(class), word = factor(word, c("b", "a"))))
+  )
   expect_identical(ggml_predict(model, changed), ggml_predict(model, mixed))
   expect_kiln_error(ggml_predict(model, mixed[-2]), "shape", "`count`")
   expect_kiln_error(ggml_predict(model, transform(mixed, count = "1")), "type", "`count`")
@@ -37,7 +54,11 @@ test_that("columns and levels are matched by name", {
 test_that("a new level warns and is none of the known ones", {
   model <- mirror(data.frame(group = c("a", "b")), 2)
   for (group in list(c("a", "z"), factor(c("a", "z")))) {
-    expect_warning(p <- ggml_predict(model, data.frame(group)), "`group`.*\"z\"", class = "kiln_warning_new_level")
+    expect_warning(
+      p <- ggml_predict(model, data.frame(group)),
+      "`group`.*\"z\"",
+      class = "kiln_warning_new_level"
+    )
     expect_equal(p, rbind(1:0, 0))
   }
 })
@@ -68,12 +89,22 @@ test_that("classes may be given in any form", {
   codes <- as.integer(iris$Species)
   fit <- function(y) withr::with_seed(1, quiet_fit(iris_model(), iris_x, y, epochs = 2))
   expected <- fit(iris_y)$history
-  for (y in list(iris$Species, as.character(iris$Species), codes - 1L, codes, iris[5], iris_y == 1)) {
+  for (y in list(
+    iris$Species,
+    as.character(iris$Species),
+    codes - 1L,
+    codes,
+    iris[5],
+    iris_y == 1
+  )) {
     expect_equal(fit(y)$history, expected, tolerance = 1e-6)
   }
   model <- fit(iris$Species)
   reordered <- factor(iris$Species, rev(levels(iris$Species)))
-  expect_identical(ggml_evaluate(model, iris_x, reordered), ggml_evaluate(model, iris_x, iris$Species))
+  expect_identical(
+    ggml_evaluate(model, iris_x, reordered),
+    ggml_evaluate(model, iris_x, iris$Species)
+  )
   expect_kiln_error(ggml_evaluate(model, iris_x, rep("rose", 150)), "value", "rose")
 })
 
@@ -114,7 +145,9 @@ test_that("a standardised outcome is predicted and measured in its own units", {
 
 test_that("sparse matrices give the dense result", {
   x <- Matrix::rsparsematrix(70, 300, 0.02)
-  fit <- function(x) withr::with_seed(1, quiet_fit(ggml_compile(dense_model(300, 2)), x, rep(0:1, 35), 2))
+  fit <- function(x) {
+    withr::with_seed(1, quiet_fit(ggml_compile(dense_model(300, 2)), x, rep(0:1, 35), 2))
+  }
   model <- fit(x)
   expect_identical(ggml_get_weights(model), ggml_get_weights(fit(as.matrix(x))))
   expect_identical(ggml_predict(model, x), ggml_predict(model, as.matrix(x)))
@@ -124,10 +157,18 @@ test_that("sparse matrices give the dense result", {
 
 test_that("a generator gives the result of its data", {
   chunks <- function(i) if (i <= 3) list(iris_x[i * 50 - 49:0, ], iris_y[i * 50 - 49:0, ])
-  fit <- function(...) withr::with_seed(1, quiet_fit(iris_model(), ..., epochs = 2, batch_size = 25, shuffle = FALSE))
+  fit <- function(...) {
+    withr::with_seed(1, quiet_fit(iris_model(), ..., epochs = 2, batch_size = 25, shuffle = FALSE))
+  }
   model <- fit(chunks, validation_data = chunks)
-  expect_identical(model$history, fit(iris_x, iris_y, validation_data = list(iris_x, iris_y))$history)
-  expect_identical(fit(chunks, steps_per_epoch = 1)$history, fit(iris_x[1:50, ], iris_y[1:50, ])$history)
+  expect_identical(
+    model$history,
+    fit(iris_x, iris_y, validation_data = list(iris_x, iris_y))$history
+  )
+  expect_identical(
+    fit(chunks, steps_per_epoch = 1)$history,
+    fit(iris_x[1:50, ], iris_y[1:50, ])$history
+  )
   expect_equal(ggml_evaluate(model, chunks), ggml_evaluate(model, iris_x, iris_y), tolerance = 1e-6)
   expect_close(ggml_predict(model, chunks), ggml_predict(model, iris_x))
   position <- new.env()
@@ -139,9 +180,11 @@ test_that("a generator gives the result of its data", {
 
 test_that("a folder of images is read, resized and labelled", {
   folder <- withr::local_tempdir()
-  for (class in c("cat", "dog")) dir.create(file.path(folder, class))
+  for (class in c("cat", "dog")) {
+    dir.create(file.path(folder, class))
+  }
   picture <- array(0, c(8, 12, 4))
-  picture[1:4, , 1] <- picture[, , 4] <- 1
+  picture[1:4, , 1] <- picture[,, 4] <- 1
   png::writePNG(picture, file.path(folder, "cat", "red top.PNG"))
   jpeg::writeJPEG(matrix(0.4, 5, 5), file.path(folder, "dog", "grey.jpg"), quality = 1)
   writeLines("notes", file.path(folder, "README"))
@@ -152,7 +195,10 @@ test_that("a folder of images is read, resized and labelled", {
   expect_close(chunk$x[2, , , ], rep(0.4, 72), 0.01)
   expect_null(images(2))
   expect_equal(ggml_image_generator(folder, 4, 1, 1, FALSE)(1)$x[1, 1, 1, 1], 0.299)
-  model <- ggml_model_sequential() |> ggml_layer_flatten() |> ggml_layer_dense(2) |> ggml_compile(learning_rate = 0.1)
+  model <- ggml_model_sequential() |>
+    ggml_layer_flatten() |>
+    ggml_layer_dense(2) |>
+    ggml_compile(learning_rate = 0.1)
   expect_identical(ggml_predict_classes(quiet_fit(model, images, epochs = 30), images), 1:2)
   writeLines("not a picture", file.path(folder, "dog", "grey.jpg"))
   expect_kiln_error(images(1), "file", "grey.jpg")

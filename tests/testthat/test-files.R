@@ -12,8 +12,11 @@ test_that("every layer predicts identically in a new process, however it was sav
   run <- function(cases) {
     lapply(cases, function(case) {
       models <- list(
-        case$fitted, kiln::ggml_load_model(case$paths[1]), kiln::ggml_unmarshal_model(case$bytes),
-        kiln::ggml_load_weights(case$model, case$paths[2]), kiln::ggml_load_weights(case$model, case$paths[1])
+        case$fitted,
+        kiln::ggml_load_model(case$paths[1]),
+        kiln::ggml_unmarshal_model(case$bytes),
+        kiln::ggml_load_weights(case$model, case$paths[2]),
+        kiln::ggml_load_weights(case$model, case$paths[1])
       )
       trained <- lapply(models[1:3], kiln::ggml_fit, case$x, case$y, verbose = 0)
       list(lapply(models, kiln::ggml_predict, case$x), lapply(trained, kiln::ggml_predict, case$x))
@@ -27,23 +30,46 @@ test_that("every layer predicts identically in a new process, however it was sav
 })
 
 test_that("a model comes back whole, with its encoding and history", {
-  data <- data.frame(y = factor(c("sí", "no")), when = Sys.time() + 1:2, word = c("ñ", "a"), size = 1:2)
-  model <- quiet_fit(ggml_compile(dense_model(NULL, 2)), y ~ when + word + log(size), data, standardize = TRUE)
+  data <- data.frame(
+    y = factor(c("sí", "no")),
+    when = Sys.time() + 1:2,
+    word = c("ñ", "a"),
+    size = 1:2
+  )
+  model <- quiet_fit(
+    ggml_compile(dense_model(NULL, 2)),
+    y ~ when + word + log(size),
+    data,
+    standardize = TRUE
+  )
   path <- withr::local_tempfile()
   ggml_save_model(model, path)
   expect_identical(ggml_load_model(path), model)
   ggml_save_weights(model, path)
-  expect_identical(ggml_predict(ggml_load_weights(dense_model(NULL, 2), path), data), ggml_predict(model, data))
+  expect_identical(
+    ggml_predict(ggml_load_weights(dense_model(NULL, 2), path), data),
+    ggml_predict(model, data)
+  )
   expect_kiln_error(ggml_load_model(path), "file", "no model")
-  expect_kiln_error(ggml_load_weights(ggml_layer_dense(dense_model(NULL, 2), 2), path), "shape", "other layers")
+  expect_kiln_error(
+    ggml_load_weights(ggml_layer_dense(dense_model(NULL, 2), 2), path),
+    "shape",
+    "other layers"
+  )
 })
 
 test_that("files of each format version open", {
   expected <- unname(as.matrix(utils::read.csv(test_path("fixtures", "version-1.csv"))))
-  models <- list(ggml_load_model(test_path("fixtures", "version-1.kiln")), readRDS(test_path("fixtures", "version-1.rds")))
+  models <- list(
+    ggml_load_model(test_path("fixtures", "version-1.kiln")),
+    readRDS(test_path("fixtures", "version-1.rds"))
+  )
   for (model in models) {
     expect_close(ggml_predict(model, iris[c(1, 51, 101), ]), expected)
-    expect_length(quiet_fit(model, Species ~ ., iris, epochs = 21, resume = TRUE)$history$epochs, 21)
+    expect_length(
+      quiet_fit(model, Species ~ ., iris, epochs = 21, resume = TRUE)$history$epochs,
+      21
+    )
   }
 })
 
@@ -59,9 +85,13 @@ test_that("foreign, truncated and damaged files are refused", {
   expect_match(load_bytes(replace(bytes, 9, as.raw(2))), "newer kiln")
   cuts <- c(0:20, sample(length(bytes) - 1, 60))
   expect_match(vapply(cuts, function(n) load_bytes(utils::head(bytes, n)), ""), "truncated")
-  fuzzed <- vapply(sample(17:length(bytes), 400), function(at) {
-    load_bytes(replace(bytes, at, xor(bytes[at], as.raw(sample(255, 1)))))
-  }, "")
+  fuzzed <- vapply(
+    sample(17:length(bytes), 400),
+    function(at) {
+      load_bytes(replace(bytes, at, xor(bytes[at], as.raw(sample(255, 1)))))
+    },
+    ""
+  )
   expect_match(fuzzed, "damaged")
 })
 
@@ -70,11 +100,18 @@ test_that("a failed or killed save leaves the earlier file whole", {
   model <- ggml_save_model(dense_model(2, 2), path)
   expect_kiln_error(ggml_save_model(replace(model, "note", list(sum)), path), "file", "plain data")
   expect_identical(dir(dirname(path), all.files = TRUE, no.. = TRUE), "model.kiln")
-  child <- callr::r_bg(function(path) {
-    large <- kiln::ggml_layer_dense(kiln::ggml_model_sequential(), 4000, input_shape = 4000)
-    repeat kiln::ggml_save_model(large, path)
-  }, list(path))
-  while (child$is_alive() && length(dir(dirname(path), all.files = TRUE, no.. = TRUE)) == 1L) Sys.sleep(0.001)
+  child <- callr::r_bg(
+    function(path) {
+      large <- kiln::ggml_layer_dense(kiln::ggml_model_sequential(), 4000, input_shape = 4000)
+      repeat {
+        kiln::ggml_save_model(large, path)
+      }
+    },
+    list(path)
+  )
+  while (child$is_alive() && length(dir(dirname(path), all.files = TRUE, no.. = TRUE)) == 1L) {
+    Sys.sleep(0.001)
+  }
   expect_true(child$kill())
   expect_true(ggml_load_model(path)$input_shape %in% c(2L, 4000L))
 })

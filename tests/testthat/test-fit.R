@@ -7,18 +7,36 @@ test_that("each loss has its value", {
   cases <- list(
     list("mse", NULL, real, function(p, y) mean((p - y)^2)),
     list("mae", NULL, real, function(p, y) mean(abs(p - y))),
-    list("huber", NULL, real, function(p, y) mean(ifelse(abs(p - y) < 2, (p - y)^2 / 2, 2 * (abs(p - y) - 1)))),
+    list("huber", NULL, real, function(p, y) {
+      mean(ifelse(abs(p - y) < 2, (p - y)^2 / 2, 2 * (abs(p - y) - 1)))
+    }),
     list("quantile", NULL, real, function(p, y) mean(pmax(0.9 * (y - p), 0.1 * (p - y)))),
     list("poisson", "exponential", round(abs(real)), function(p, y) mean(p - y * log(p))),
     list("poisson", "softplus", round(abs(real)), function(p, y) mean(p - y * log(p))),
-    list("binary_crossentropy", "sigmoid", binary, function(p, y) -mean(dbinom(y, 1, p, log = TRUE))),
-    list("binary_crossentropy", "softmax", binary, function(p, y) -mean(dbinom(y, 1, p, log = TRUE))),
-    list("binary_crossentropy", NULL, binary, function(z, y) -mean(dbinom(y, 1, plogis(z), log = TRUE))),
-    list("categorical_crossentropy", "softmax", softmax(real), function(p, y) -sum(y * log(p)) / 40),
-    list("sparse_categorical_crossentropy", NULL, binary[, 1], function(z, y) -mean(log(softmax(z)[cbind(1:40, y + 1)])))
+    list("binary_crossentropy", "sigmoid", binary, function(p, y) {
+      -mean(dbinom(y, 1, p, log = TRUE))
+    }),
+    list("binary_crossentropy", "softmax", binary, function(p, y) {
+      -mean(dbinom(y, 1, p, log = TRUE))
+    }),
+    list("binary_crossentropy", NULL, binary, function(z, y) {
+      -mean(dbinom(y, 1, plogis(z), log = TRUE))
+    }),
+    list("categorical_crossentropy", "softmax", softmax(real), function(p, y) {
+      -sum(y * log(p)) / 40
+    }),
+    list("sparse_categorical_crossentropy", NULL, binary[, 1], function(z, y) {
+      -mean(log(softmax(z)[cbind(1:40, y + 1)]))
+    })
   )
   for (case in cases) {
-    model <- ggml_compile(dense_model(3, 2, case[[2]]), loss = case[[1]], huber_delta = 2, quantile = 0.9, learning_rate = 0)
+    model <- ggml_compile(
+      dense_model(3, 2, case[[2]]),
+      loss = case[[1]],
+      huber_delta = 2,
+      quantile = 0.9,
+      learning_rate = 0
+    )
     expected <- case[[4]](ggml_predict(model, x), case[[3]])
     expect_close(ggml_evaluate(model, x, case[[3]])$loss, expected)
     expect_close(quiet_fit(model, x, case[[3]])$history$train_loss, expected)
@@ -34,7 +52,11 @@ test_that("metrics agree with base R", {
   y <- mtcars$am
   x <- round(scale(mtcars[c("wt", "cyl")]))
   model <- dense_model(2, 1, "sigmoid") |>
-    ggml_compile(loss = "binary_crossentropy", metrics = c("mae", "mse", "rmse", "auc"), learning_rate = 0.05) |>
+    ggml_compile(
+      loss = "binary_crossentropy",
+      metrics = c("mae", "mse", "rmse", "auc"),
+      learning_rate = 0.05
+    ) |>
     quiet_fit(x, y, epochs = 30)
   p <- c(ggml_predict(model, x))
   scores <- ggml_evaluate(model, x, y, batch_size = 7)
@@ -42,8 +64,12 @@ test_that("metrics agree with base R", {
   expect_equal(
     scores[-1],
     list(
-      accuracy = mean((p > 0.5) == y), n_samples = 32L, mae = mean(abs(p - y)), mse = mean((p - y)^2),
-      rmse = sqrt(mean((p - y)^2)), auc = auc
+      accuracy = mean((p > 0.5) == y),
+      n_samples = 32L,
+      mae = mean(abs(p - y)),
+      mse = mean((p - y)^2),
+      rmse = sqrt(mean((p - y)^2)),
+      auc = auc
     ),
     tolerance = 1e-6
   )
@@ -59,8 +85,14 @@ test_that("a linear model reaches weighted least squares, and ridge with a penal
     model <- ggml_compile(model, "sgd", "mse", learning_rate = 0.1, momentum = 0.5)
     unlist(ggml_get_weights(quiet_fit(model, x, mtcars$mpg, epochs = 300, ...)))
   }
-  expect_close(solve_with(dense_model(2, 1), sample_weight = w), coef(lm(mtcars$mpg ~ x, weights = w))[c(2, 3, 1)])
-  expect_close(solve_with(dense_model(2, 1, l2 = 0.5))[1:2], solve(crossprod(x) + diag(16, 2), crossprod(x, mtcars$mpg)))
+  expect_close(
+    solve_with(dense_model(2, 1), sample_weight = w),
+    coef(lm(mtcars$mpg ~ x, weights = w))[c(2, 3, 1)]
+  )
+  expect_close(
+    solve_with(dense_model(2, 1, l2 = 0.5))[1:2],
+    solve(crossprod(x) + diag(16, 2), crossprod(x, mtcars$mpg))
+  )
   model <- ggml_compile(dense_model(2, 1, l1 = 2, initializer = "ones"), loss = "mse")
   expect_close(ggml_evaluate(model, x, rowSums(x))$loss, 4)
 })
@@ -71,13 +103,24 @@ test_that("class weights weight the loss, by level or by number", {
   expected <- weighted.mean(each, c(1, 5, 1)[iris$Species])
   expect_close(ggml_evaluate(model, iris_x, iris_y, class_weight = c("1" = 5))$loss, expected)
   expect_close(ggml_evaluate(model, iris_x, iris_y, class_weight = list(1, 5, 1))$loss, expected)
-  expect_close(quiet_fit(model, iris_x, iris$Species, class_weight = c(versicolor = 5))$history$train_loss, expected)
-  expect_kiln_error(quiet_fit(model, iris_x, iris_y, class_weight = c("3" = 5)), "argument", "class_weight")
+  expect_close(
+    quiet_fit(model, iris_x, iris$Species, class_weight = c(versicolor = 5))$history$train_loss,
+    expected
+  )
+  expect_kiln_error(
+    quiet_fit(model, iris_x, iris_y, class_weight = c("3" = 5)),
+    "argument",
+    "class_weight"
+  )
 })
 
 test_that("every row trains, including a short last batch", {
   for (rows in c(150, 20)) {
-    model <- ggml_compile(dense_model(rows, 1, use_bias = FALSE, initializer = "zeros"), "sgd", "mse")
+    model <- ggml_compile(
+      dense_model(rows, 1, use_bias = FALSE, initializer = "zeros"),
+      "sgd",
+      "mse"
+    )
     expect_true(all(ggml_get_weights(quiet_fit(model, diag(rows), rep(1, rows)))[[1]]$kernel > 0))
   }
 })
@@ -88,10 +131,18 @@ test_that("validation rows are held out and scored", {
   alone <- fit(iris_x[1:120, ], iris_y[1:120, ])
   expect_identical(alone$history$val_loss, c(NA_real_, NA_real_))
   held <- ggml_evaluate(alone, iris_x[121:150, ], iris_y[121:150, ])
-  by_data <- fit(iris_x[1:120, ], iris_y[1:120, ], validation_data = list(iris_x[121:150, ], rep(2, 30)))
+  by_data <- fit(
+    iris_x[1:120, ],
+    iris_y[1:120, ],
+    validation_data = list(iris_x[121:150, ], rep(2, 30))
+  )
   for (fitted in list(fit(iris_x, iris_y, validation_split = 0.2), by_data)) {
     expect_identical(ggml_get_weights(fitted), ggml_get_weights(alone))
-    expect_equal(c(fitted$history$val_loss[2], fitted$history$val_accuracy[2]), c(held$loss, held$accuracy), tolerance = 1e-6)
+    expect_equal(
+      c(fitted$history$val_loss[2], fitted$history$val_accuracy[2]),
+      c(held$loss, held$accuracy),
+      tolerance = 1e-6
+    )
   }
 })
 
@@ -122,7 +173,10 @@ test_that("refitting continues exactly, and shuffling can be turned off", {
   model <- iris_model(dropout = 0.3)
   fit <- function(model, ...) quiet_fit(model, iris_x, iris_y, ...)
   twice <- withr::with_seed(1, fit(fit(model, epochs = 2), epochs = 3))
-  expect_identical(ggml_get_weights(twice), ggml_get_weights(withr::with_seed(1, fit(model, epochs = 5))))
+  expect_identical(
+    ggml_get_weights(twice),
+    ggml_get_weights(withr::with_seed(1, fit(model, epochs = 5)))
+  )
   expect_identical(twice$history$epochs, 1:3)
   plain <- iris_model()
   ggml_get_weights(plain)
@@ -132,7 +186,13 @@ test_that("refitting continues exactly, and shuffling can be turned off", {
 
 test_that("accumulated gradients equal a larger batch", {
   fit <- function(steps) {
-    model <- iris_model("sgd", momentum = 0.5, learning_rate = 0.02, accumulation_steps = steps, max_grad_norm = 1)
+    model <- iris_model(
+      "sgd",
+      momentum = 0.5,
+      learning_rate = 0.02,
+      accumulation_steps = steps,
+      max_grad_norm = 1
+    )
     unlist(ggml_get_weights(withr::with_seed(1, quiet_fit(model, iris_x, iris_y, 2, 64 / steps))))
   }
   expect_close(fit(4), fit(1))
@@ -141,9 +201,19 @@ test_that("accumulated gradients equal a larger batch", {
 test_that("divergence is an error with a remedy, and defaults stay finite", {
   x <- cbind(rnorm(200, -90), rnorm(200, 40))
   model <- ggml_default_mlp(2, 1, "regr")
-  expect_true(all(is.finite(ggml_predict(quiet_fit(ggml_compile(model, loss = "mse"), x, x[, 1], 5), x))))
-  expect_kiln_error(quiet_fit(ggml_compile(model, "sgd", "mse", learning_rate = 10), x, x[, 1], 5), "diverged", "learning_rate")
-  expect_kiln_error(quiet_fit(ggml_compile(model, "sgd", "mse", learning_rate = 1e38), x, x[, 1], 1, 200), "diverged")
+  expect_true(all(is.finite(ggml_predict(
+    quiet_fit(ggml_compile(model, loss = "mse"), x, x[, 1], 5),
+    x
+  ))))
+  expect_kiln_error(
+    quiet_fit(ggml_compile(model, "sgd", "mse", learning_rate = 10), x, x[, 1], 5),
+    "diverged",
+    "learning_rate"
+  )
+  expect_kiln_error(
+    quiet_fit(ggml_compile(model, "sgd", "mse", learning_rate = 1e38), x, x[, 1], 1, 200),
+    "diverged"
+  )
 })
 
 test_that("bad arguments give classed errors that name them", {
@@ -159,17 +229,40 @@ test_that("bad arguments give classed errors that name them", {
   expect_kiln_error(ggml_layer_conv_2d(ggml_input(c(2, 2, 1)), 1, 3), "shape", "`kernel_size`")
   expect_kiln_error(quiet_fit(dense_model(4, 3), iris_x, iris_y), "argument", "not compiled")
   expect_kiln_error(quiet_fit(model, iris_x, iris_y, epochs = 0), "argument", "`epochs`")
-  expect_kiln_error(quiet_fit(model, iris_x, iris_y, learning_rate = 1), "argument", "`learning_rate`")
-  expect_kiln_error(quiet_fit(model, iris_x, iris_y, sample_weight = 1:3), "shape", "`sample_weight`")
-  expect_kiln_error(quiet_fit(model, iris_x, iris_y, sample_weight = rep(-1, 150)), "value", "`sample_weight`")
-  expect_kiln_error(quiet_fit(model, iris_x, iris_y, validation_split = 0.001), "argument", "`validation_split`")
+  expect_kiln_error(
+    quiet_fit(model, iris_x, iris_y, learning_rate = 1),
+    "argument",
+    "`learning_rate`"
+  )
+  expect_kiln_error(
+    quiet_fit(model, iris_x, iris_y, sample_weight = 1:3),
+    "shape",
+    "`sample_weight`"
+  )
+  expect_kiln_error(
+    quiet_fit(model, iris_x, iris_y, sample_weight = rep(-1, 150)),
+    "value",
+    "`sample_weight`"
+  )
+  expect_kiln_error(
+    quiet_fit(model, iris_x, iris_y, validation_split = 0.001),
+    "argument",
+    "`validation_split`"
+  )
   expect_kiln_error(quiet_fit(model, iris_x, iris_y[-1, ]), "shape", "`y` has 149 rows")
   expect_kiln_error(quiet_fit(model, iris_x, iris_y[, -1]), "shape", "`y`")
   expect_kiln_error(quiet_fit(model, iris_x[0, ], iris_y[0, ]), "shape", "`x` has no rows")
   expect_kiln_error(quiet_fit(model, iris_x), "argument", "`y`")
   expect_kiln_error(quiet_fit(model, iris_x, rep(0:5, 25)), "value", "`y`")
-  expect_kiln_error(quiet_fit(ggml_compile(dense_model(4, 1)), iris_x, rep(1, 150)), "shape", "`loss`")
-  tokens <- ggml_model_sequential() |> ggml_layer_embedding(5, 2) |> ggml_layer_lstm(3) |> ggml_compile()
+  expect_kiln_error(
+    quiet_fit(ggml_compile(dense_model(4, 1)), iris_x, rep(1, 150)),
+    "shape",
+    "`loss`"
+  )
+  tokens <- ggml_model_sequential() |>
+    ggml_layer_embedding(5, 2) |>
+    ggml_layer_lstm(3) |>
+    ggml_compile()
   for (bad in c(-1, 5, 0.5, Inf)) {
     expect_kiln_error(quiet_fit(tokens, cbind(0, c(1, bad)), 0:1), "value", "`x`.* 0 to 4.* row 2")
   }

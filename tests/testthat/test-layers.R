@@ -1,15 +1,25 @@
 withr::local_seed(1)
 `%||%` <- rlang::`%||%`
 
-reference_conv <- function(x, kernel, strides = c(1, 1), dilation = c(1, 1), before = c(0, 0), size = NULL) {
+reference_conv <- function(
+  x,
+  kernel,
+  strides = c(1, 1),
+  dilation = c(1, 1),
+  before = c(0, 0),
+  size = NULL
+) {
   taps <- dim(kernel)[1:2]
   size <- size %||% ((dim(x)[1:2] - (taps - 1) * dilation - 1) %/% strides + 1)
   out <- array(0, c(size, dim(kernel)[4]))
   grid <- as.matrix(expand.grid(lapply(c(size, taps), seq_len)))
   for (g in split(grid, row(grid))) {
     at <- (g[1:2] - 1) * strides + (g[3:4] - 1) * dilation + 1 - before
-    if (any(at < 1 | at > dim(x)[1:2])) next
-    out[g[1], g[2], ] <- out[g[1], g[2], ] + x[at[1], at[2], ] %*% matrix(kernel[g[3], g[4], , ], dim(x)[3])
+    if (any(at < 1 | at > dim(x)[1:2])) {
+      next
+    }
+    out[g[1], g[2], ] <- out[g[1], g[2], ] +
+      x[at[1], at[2], ] %*% matrix(kernel[g[3], g[4], , ], dim(x)[3])
   }
   out
 }
@@ -19,7 +29,9 @@ reference_cell <- function(x, w, type, act = tanh, gate = plogis) {
   h <- cell <- numeric(units)
   states <- matrix(0, nrow(x), units)
   for (t in seq_len(nrow(x))) {
-    total <- function(k, state = h) c(x[t, ] %*% w[[1]] + state %*% w[[2]] + w[[3]])[(k - 1) * units + seq_len(units)]
+    total <- function(k, state = h) {
+      c(x[t, ] %*% w[[1]] + state %*% w[[2]] + w[[3]])[(k - 1) * units + seq_len(units)]
+    }
     if (type == "lstm") {
       cell <- gate(total(2)) * cell + gate(total(1)) * act(total(3))
       h <- gate(total(4)) * act(cell)
@@ -40,39 +52,67 @@ expect_layer <- function(shape, build, f, x = random_array(3, shape)) {
 
 test_that("dense layers apply each activation", {
   definitions <- list(
-    linear = identity, relu = function(z) pmax(z, 0), leaky_relu = function(z) pmax(z, 0.01 * z),
-    elu = function(z) ifelse(z > 0, z, expm1(z)), gelu = function(z) z * pnorm(z),
-    silu = function(z) z * plogis(z), sigmoid = plogis, tanh = tanh, exponential = exp,
-    softplus = function(z) log1p(exp(z)), softmax = softmax
+    linear = identity,
+    relu = function(z) pmax(z, 0),
+    leaky_relu = function(z) pmax(z, 0.01 * z),
+    elu = function(z) ifelse(z > 0, z, expm1(z)),
+    gelu = function(z) z * pnorm(z),
+    silu = function(z) z * plogis(z),
+    sigmoid = plogis,
+    tanh = tanh,
+    exponential = exp,
+    softplus = function(z) log1p(exp(z)),
+    softmax = softmax
   )
   for (name in names(definitions)) {
     expect_layer(c(2, 5), function(x) ggml_layer_dense(x, 19, name), function(x, w) {
       definitions[[name]](add_bias(x %*% w$kernel, w$bias))
     })
   }
-  expect_layer(4, function(x) ggml_layer_dense(x, 2, use_bias = FALSE), function(x, w) c(x %*% w[[length(w)]]))
+  expect_layer(4, function(x) ggml_layer_dense(x, 2, use_bias = FALSE), function(x, w) {
+    c(x %*% w[[length(w)]])
+  })
 })
 
 test_that("convolutions follow their strides, dilation and padding", {
   expect_layer(
-    c(9, 8, 3), function(x) ggml_layer_conv_2d(x, 4, c(3, 2), strides = c(2, 1), dilation = c(1, 3)),
+    c(9, 8, 3),
+    function(x) ggml_layer_conv_2d(x, 4, c(3, 2), strides = c(2, 1), dilation = c(1, 3)),
     function(x, w) add_bias(reference_conv(x, w$kernel, c(2, 1), c(1, 3)), w$bias)
   )
   expect_layer(
-    c(7, 8, 2), function(x) ggml_layer_conv_2d(x, 3, 3, strides = 2, padding = "same"),
-    function(x, w) add_bias(reference_conv(x, w$kernel, c(2, 2), before = c(1, 0), size = c(4, 4)), w$bias)
+    c(7, 8, 2),
+    function(x) ggml_layer_conv_2d(x, 3, 3, strides = 2, padding = "same"),
+    function(x, w) {
+      add_bias(reference_conv(x, w$kernel, c(2, 2), before = c(1, 0), size = c(4, 4)), w$bias)
+    }
   )
-  expect_layer(c(9, 2), function(x) ggml_layer_conv_1d(x, 3, 3, padding = "causal", dilation = 2), function(x, w) {
-    y <- reference_conv(array(x, c(1, 9, 2)), array(w$kernel, c(1, 3, 2, 3)), c(1, 1), c(1, 2), c(0, 4), c(1, 9))
-    add_bias(y[1, , ], w$bias)
-  })
+  expect_layer(
+    c(9, 2),
+    function(x) ggml_layer_conv_1d(x, 3, 3, padding = "causal", dilation = 2),
+    function(x, w) {
+      y <- reference_conv(
+        array(x, c(1, 9, 2)),
+        array(w$kernel, c(1, 3, 2, 3)),
+        c(1, 1),
+        c(1, 2),
+        c(0, 4),
+        c(1, 9)
+      )
+      add_bias(y[1, , ], w$bias)
+    }
+  )
 })
 
 test_that("a depthwise convolution is a convolution with a block-diagonal kernel", {
-  layer <- function(x) ggml_layer_depthwise_conv_2d(x, 3, strides = c(2, 1), padding = "same", depth_multiplier = 2)
+  layer <- function(x) {
+    ggml_layer_depthwise_conv_2d(x, 3, strides = c(2, 1), padding = "same", depth_multiplier = 2)
+  }
   expect_layer(c(7, 5, 3), layer, function(x, w) {
     kernel <- array(0, c(3, 3, 3, 6))
-    for (channel in 1:3) kernel[, , channel, 2 * channel - 1:0] <- w$kernel[, , channel, ]
+    for (channel in 1:3) {
+      kernel[,, channel, 2 * channel - 1:0] <- w$kernel[,, channel, ]
+    }
     add_bias(reference_conv(x, kernel, c(2, 1), before = c(1, 1), size = c(4, 5)), w$bias)
   })
 })
@@ -96,16 +136,32 @@ test_that("a transposed convolution stamps its kernel at each pixel", {
 test_that("pooling and upsampling agree with base R", {
   pooled <- function(x, f) {
     windows <- expand.grid(i = c(1, 3), j = 1:4, channel = 1:2)
-    array(mapply(function(i, j, channel) f(x[i + 0:2, j + 0:1, channel]), windows$i, windows$j, windows$channel), c(2, 4, 2))
+    array(
+      mapply(
+        function(i, j, channel) f(x[i + 0:2, j + 0:1, channel]),
+        windows$i,
+        windows$j,
+        windows$channel
+      ),
+      c(2, 4, 2)
+    )
   }
   shape <- c(6, 5, 2)
-  expect_layer(shape, function(x) ggml_layer_max_pooling_2d(x, 3:2, 2:1), function(x, w) pooled(x, max))
-  expect_layer(shape, function(x) ggml_layer_average_pooling_2d(x, 3:2, 2:1), function(x, w) pooled(x, mean))
+  expect_layer(shape, function(x) ggml_layer_max_pooling_2d(x, 3:2, 2:1), function(x, w) {
+    pooled(x, max)
+  })
+  expect_layer(shape, function(x) ggml_layer_average_pooling_2d(x, 3:2, 2:1), function(x, w) {
+    pooled(x, mean)
+  })
   expect_layer(shape, ggml_layer_global_max_pooling_2d, function(x, w) apply(x, 3, max))
   expect_layer(shape, ggml_layer_global_average_pooling_2d, function(x, w) apply(x, 3, mean))
-  expect_layer(shape, function(x) ggml_layer_upsampling_2d(x, 2:3), function(x, w) x[rep(1:6, each = 2), rep(1:5, each = 3), ])
+  expect_layer(shape, function(x) ggml_layer_upsampling_2d(x, 2:3), function(x, w) {
+    x[rep(1:6, each = 2), rep(1:5, each = 3), ]
+  })
   expect_layer(c(5, 3), ggml_layer_max_pooling_1d, function(x, w) pmax(x[c(1, 3), ], x[c(2, 4), ]))
-  expect_layer(c(5, 3), ggml_layer_average_pooling_1d, function(x, w) (x[c(1, 3), ] + x[c(2, 4), ]) / 2)
+  expect_layer(c(5, 3), ggml_layer_average_pooling_1d, function(x, w) {
+    (x[c(1, 3), ] + x[c(2, 4), ]) / 2
+  })
 })
 
 test_that("flattening runs through width, height and channels, and reshaping undoes it", {
@@ -135,34 +191,63 @@ test_that("masked steps are skipped wherever they lie", {
   x[1, 5:6, ] <- x[2, 1:2, ] <- x[3, c(2, 4), ] <- 0
   real <- function(x) x[x[, 1] != 0, ]
   masked <- function(layer, ...) function(x) layer(ggml_layer_masking(x), ...)
-  expect_layer(c(6, 4), masked(ggml_layer_lstm, 3, bidirectional = TRUE), function(x, w) {
-    c(reference_cell(real(x), w[1:3], "lstm")[4, ], reference_cell(real(x)[4:1, ], w[4:6], "lstm")[4, ])
-  }, x)
-  expect_layer(c(6, 4), masked(ggml_layer_global_average_pooling_1d), function(x, w) colMeans(real(x)), x)
-  expect_layer(c(6, 4), masked(ggml_layer_global_max_pooling_1d), function(x, w) apply(real(x), 2, max), x)
+  expect_layer(
+    c(6, 4),
+    masked(ggml_layer_lstm, 3, bidirectional = TRUE),
+    function(x, w) {
+      c(
+        reference_cell(real(x), w[1:3], "lstm")[4, ],
+        reference_cell(real(x)[4:1, ], w[4:6], "lstm")[4, ]
+      )
+    },
+    x
+  )
+  expect_layer(
+    c(6, 4),
+    masked(ggml_layer_global_average_pooling_1d),
+    function(x, w) colMeans(real(x)),
+    x
+  )
+  expect_layer(
+    c(6, 4),
+    masked(ggml_layer_global_max_pooling_1d),
+    function(x, w) apply(real(x), 2, max),
+    x
+  )
 
   model <- ggml_compile(random_model(c(6, 4), masked(ggml_layer_dense, 1)), loss = "mse")
-  errors <- ggml_predict(model, x)^2 * (x[, , 1] != 0)
+  errors <- ggml_predict(model, x)^2 * (x[,, 1] != 0)
   expect_close(ggml_evaluate(model, x, matrix(0, 3, 6))$loss, sum(errors) / 12)
 })
 
 test_that("attention follows its definition, causal and masked", {
   attend <- function(x, w, allowed) {
-    part <- function(name, x) add_bias(x %*% w[[paste0(name, "_kernel")]], w[[paste0(name, "_bias")]])
+    part <- function(name, x) {
+      add_bias(x %*% w[[paste0(name, "_kernel")]], w[[paste0(name, "_bias")]])
+    }
     heads <- lapply(list(1:3, 4:6), function(h) {
       scores <- tcrossprod(part("query", x)[, h], part("key", x)[, h]) / sqrt(3)
       softmax(ifelse(allowed, scores, -Inf)) %*% part("value", x)[, h]
     })
     part("output", do.call(cbind, heads))
   }
-  expect_layer(c(5, 4), function(x) ggml_layer_multi_head_attention(x, 2, 3, causal = TRUE), function(x, w) {
-    attend(x, w, lower.tri(diag(5), diag = TRUE))
-  })
+  expect_layer(
+    c(5, 4),
+    function(x) ggml_layer_multi_head_attention(x, 2, 3, causal = TRUE),
+    function(x, w) {
+      attend(x, w, lower.tri(diag(5), diag = TRUE))
+    }
+  )
   x <- random_array(2, 5, 6)
   x[, 4, ] <- 0
-  expect_layer(c(5, 6), function(x) ggml_layer_multi_head_attention(ggml_layer_masking(x), 2), function(x, w) {
-    attend(x, w, col(diag(5)) != 4)
-  }, x)
+  expect_layer(
+    c(5, 6),
+    function(x) ggml_layer_multi_head_attention(ggml_layer_masking(x), 2),
+    function(x, w) {
+      attend(x, w, col(diag(5)) != 4)
+    },
+    x
+  )
 })
 
 test_that("embeddings look up tokens counted from 0", {
@@ -180,7 +265,10 @@ test_that("batch norm uses the batch in training and running statistics afterwar
   expect_close(ggml_predict(model, x), running)
   left_over <- quiet_fit(model, x, x, batch_size = 3)
   expect_true(all(is.finite(unlist(ggml_get_weights(left_over)))))
-  expect_identical(ggml_get_weights(quiet_fit(ggml_freeze_weights(model), x, x)), ggml_get_weights(model))
+  expect_identical(
+    ggml_get_weights(quiet_fit(ggml_freeze_weights(model), x, x)),
+    ggml_get_weights(model)
+  )
 })
 
 test_that("layer norm and normalisation standardise", {
@@ -213,15 +301,25 @@ test_that("flips and crops are random in training and fixed in prediction", {
   start <- ggml_model_sequential()
   expect_equal(mean_error(ggml_layer_random_flip(start), x), 4.5 / 2, tolerance = 0.05)
   expect_equal(mean_error(ggml_layer_random_flip(start, "vertical"), x), 2.5 / 2, tolerance = 0.05)
-  expect_equal(mean_error(ggml_layer_random_crop(start, 1), array(0, c(4000, 1, 1, 1))), 15 / 4, tolerance = 0.05)
-  expect_layer(c(5, 6, 2), function(x) ggml_layer_random_crop(ggml_layer_random_flip(x), 3:4), function(x, w) x[2:4, 2:5, ])
+  expect_equal(
+    mean_error(ggml_layer_random_crop(start, 1), array(0, c(4000, 1, 1, 1))),
+    15 / 4,
+    tolerance = 0.05
+  )
+  expect_layer(
+    c(5, 6, 2),
+    function(x) ggml_layer_random_crop(ggml_layer_random_flip(x), 3:4),
+    function(x, w) x[2:4, 2:5, ]
+  )
 })
 
 test_that("initialisers have the stated variance", {
   variances <- c(glorot = 2 / 500, he = 2 / 200, lecun = 1 / 200, random = 0.05^2 / 3)
   for (family in names(variances)) {
     for (form in c("uniform", "normal")) {
-      kernel <- ggml_get_weights(dense_model(200, 300, initializer = paste0(family, "_", form)))[[1]]$kernel
+      kernel <- ggml_get_weights(dense_model(200, 300, initializer = paste0(family, "_", form)))[[
+        1
+      ]]$kernel
       expect_equal(mean(kernel^2) / variances[[family]], 1, tolerance = 0.02)
       expect_identical(max(kernel) > 2 * sd(kernel), form == "normal")
     }
@@ -233,14 +331,25 @@ test_that("a step of each layer follows the slope of its training loss", {
     case <- zoo_case(entry)
     start <- ggml_get_weights(case$model)
     step <- function(weights, rate) {
-      model <- ggml_compile(ggml_set_weights(case$model, weights), "sgd", "mse", learning_rate = rate)
+      model <- ggml_compile(
+        ggml_set_weights(case$model, weights),
+        "sgd",
+        "mse",
+        learning_rate = rate
+      )
       withr::with_seed(1, quiet_fit(model, case$x, case$y))
     }
-    stepped <- lapply(ggml_get_weights(step(start, 1)), function(w) w[!startsWith(names(w), "running")])
+    stepped <- lapply(ggml_get_weights(step(start, 1)), function(w) {
+      w[!startsWith(names(w), "running")]
+    })
     start <- Map(function(w, kept) w[names(kept)], start, stepped)
     size <- sqrt(sum((unlist(start) - unlist(stepped))^2))
     loss_at <- function(distance) {
-      moved <- Map(function(w, after) Map(function(a, b) a + distance / size * (a - b), w, after), start, stepped)
+      moved <- Map(
+        function(w, after) Map(function(a, b) a + distance / size * (a - b), w, after),
+        start,
+        stepped
+      )
       step(moved, 0)$history$train_loss
     }
     expect_equal((loss_at(1e-3) - loss_at(-1e-3)) / 2e-3, size, tolerance = 0.02)

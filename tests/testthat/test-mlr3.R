@@ -9,7 +9,9 @@ test_that("mlr3's own autotest passes", {
     library(kiln)
     library(checkmate)
     library(testthat)
-    for (file in dir(system.file("testthat", package = "mlr3"), "^helper", full.names = TRUE)) source(file)
+    for (file in dir(system.file("testthat", package = "mlr3"), "^helper", full.names = TRUE)) {
+      source(file)
+    }
     lapply(c("classif.ggml", "regr.ggml"), function(id) {
       result <- get("run_autotest")(lrn(id))
       if (isTRUE(result)) "passed" else result$error
@@ -27,7 +29,9 @@ test_that("weights change the fit as they should", {
 })
 
 test_that("validation stops early and reports the best epoch", {
-  learner <- mlr3::lrn("classif.ggml", epochs = 500, patience = 3, validate = 0.3)$train(mlr3::tsk("sonar"))
+  learner <- mlr3::lrn("classif.ggml", epochs = 500, patience = 3, validate = 0.3)$train(mlr3::tsk(
+    "sonar"
+  ))
   losses <- learner$model$model$history$val_loss
   expect_identical(learner$internal_tuned_values, list(epochs = length(losses) - 3L))
   expect_identical(learner$internal_valid_scores$loss, min(losses))
@@ -41,7 +45,10 @@ test_that("model_fn and training_fn replace the model and the fit", {
   expect_false(learner$hash == plain)
   learner$train(mlr3::tsk("iris"))
   expect_length(learner$model$model$history$epochs, 3)
-  expect_close(learner$predict(mlr3::tsk("iris"))$prob, softmax(ggml_predict(learner$model$model, iris)))
+  expect_close(
+    learner$predict(mlr3::tsk("iris"))$prob,
+    softmax(ggml_predict(learner$model$model, iris))
+  )
 })
 
 test_that("benchmark runs under forked and socket workers, and its models predict", {

@@ -15,8 +15,15 @@ test_that("classification gives parsnip's tibbles for any number of rows", {
   holed <- iris[1:2, ]
   holed[1, 1] <- NA
   expect_identical(is.na(predict(fitted, holed)$.pred_class), c(TRUE, FALSE))
-  expect_kiln_error(fit(network("classification"), Species ~ ., rbind(iris, holed)), "value", "Sepal.Length")
-  again <- callr::r(function(fitted) parsnip::predict.model_fit(fitted, iris, type = "prob"), list(fitted))
+  expect_kiln_error(
+    fit(network("classification"), Species ~ ., rbind(iris, holed)),
+    "value",
+    "Sepal.Length"
+  )
+  again <- callr::r(
+    function(fitted) parsnip::predict.model_fit(fitted, iris, type = "prob"),
+    list(fitted)
+  )
   expect_identical(again, p)
 
   engine <- parsnip::extract_fit_engine(fitted)
@@ -28,7 +35,12 @@ test_that("classification gives parsnip's tibbles for any number of rows", {
 test_that("every parameter of mlp() reaches the model", {
   spec <- network(
     "regression",
-    hidden_units = 5, penalty = 0.01, dropout = 0.1, epochs = 3, activation = "tanh", learn_rate = 0.02,
+    hidden_units = 5,
+    penalty = 0.01,
+    dropout = 0.1,
+    epochs = 3,
+    activation = "tanh",
+    learn_rate = 0.02,
     engine = list(seed = 1, batch_size = 8)
   )
   weights <- runif(32)
@@ -37,7 +49,10 @@ test_that("every parameter of mlp() reaches the model", {
     ggml_layer_dropout(0.1) |>
     ggml_layer_dense(1, l2 = 0.01) |>
     ggml_compile(loss = "mse", learning_rate = 0.02)
-  model <- withr::with_seed(1, quiet_fit(model, mpg ~ wt + hp, mtcars, 3, 8, sample_weight = weights, standardize = TRUE))
+  model <- withr::with_seed(
+    1,
+    quiet_fit(model, mpg ~ wt + hp, mtcars, 3, 8, sample_weight = weights, standardize = TRUE)
+  )
   expect_identical(predict(found, mtcars)$.pred, c(ggml_predict(model, mtcars)))
 })
 
@@ -50,10 +65,13 @@ test_that("an engine's seed leaves R's generator alone", {
 test_that("the engines register whichever package loads first", {
   skip_if_not_installed("mlr3")
   for (order in list(c("kiln", "parsnip", "mlr3"), c("parsnip", "mlr3", "kiln"))) {
-    expect_true(callr::r(function(order) {
-      lapply(order, loadNamespace)
-      "ggml" %in% parsnip::show_engines("mlp")$engine && mlr3::mlr_learners$has("regr.ggml")
-    }, list(order)))
+    expect_true(callr::r(
+      function(order) {
+        lapply(order, loadNamespace)
+        "ggml" %in% parsnip::show_engines("mlp")$engine && mlr3::mlr_learners$has("regr.ggml")
+      },
+      list(order)
+    ))
   }
 })
 
@@ -68,7 +86,12 @@ test_that("tune_grid runs a workflow under forked and socket workers", {
     future::plan(workers, workers = 2)
     # Where systemd is absent, tune's dependencies warn while looking for the time zone.
     withr::local_envvar(TZ = "UTC")
-    tuned <- tune::tune_grid(flow, folds, grid = data.frame(hidden_units = c(2, 8)), control = tune::control_grid(extract = identity))
+    tuned <- tune::tune_grid(
+      flow,
+      folds,
+      grid = data.frame(hidden_units = c(2, 8)),
+      control = tune::control_grid(extract = identity)
+    )
     returned <- tuned$.extracts[[1]]$.extracts[[2]]
     expect_identical(tidy(parsnip::extract_fit_engine(returned))$units[1], 8L)
     expect_s3_class(predict(returned, iris)$.pred_class, "factor")

@@ -19,7 +19,11 @@ test_that("every instruction set and thread count gives the same results", {
   expected <- wide_fit(1)
   features <- ggml_cpu_features()
   for (set in intersect(names(which(unlist(features) == "TRUE")), c("sse2", "avx2", "neon"))) {
-    found <- callr::r(function(f) list(f(1), kiln::ggml_cpu_features()$kernels), list(wide_fit), env = c(KILN_ISA = set))
+    found <- callr::r(
+      function(f) list(f(1), kiln::ggml_cpu_features()$kernels),
+      list(wide_fit),
+      env = c(KILN_ISA = set)
+    )
     expect_close(found[[1]], expected, 1e-4)
     expect_identical(found[[2]], set)
   }
@@ -30,28 +34,49 @@ test_that("every instruction set and thread count gives the same results", {
 })
 
 test_that("threads stay within what was granted", {
-  expect_identical(callr::r(function() kiln::ggml_get_n_threads(), env = c(OMP_NUM_THREADS = "1")), 1L)
+  expect_identical(
+    callr::r(function() kiln::ggml_get_n_threads(), env = c(OMP_NUM_THREADS = "1")),
+    1L
+  )
   skip_if(Sys.which("taskset") == "", "taskset is not installed")
   processor <- parallel::mcaffinity()[1] - 1
-  command <- c("-c", processor, file.path(R.home("bin"), "Rscript"), "-e", shQuote("cat(kiln::ggml_get_n_threads())"))
+  command <- c(
+    "-c",
+    processor,
+    file.path(R.home("bin"), "Rscript"),
+    "-e",
+    shQuote("cat(kiln::ggml_get_n_threads())")
+  )
   expect_identical(suppressWarnings(system2("taskset", command, stdout = TRUE)), "1")
 })
 
 test_that("Ctrl-C stops a fit at once, and its progress can be recovered", {
   skip_on_os("windows")
   started <- withr::local_tempfile()
-  child <- callr::r_bg(function(started) {
-    library(kiln)
-    x <- matrix(rnorm(1e6), 1e4)
-    model <- ggml_compile(ggml_default_mlp(100, 2, hidden_layers = c(1000, 1000)))
-    # The first epoch is one chunk, and the second never ends.
-    chunks <- function(i) if (i == 1 || file.exists(started)) list(x, rep(0:1, 5000))
-    signal <- list(on_epoch_end = function(...) file.create(started))
-    stopped <- tryCatch(ggml_fit(model, chunks, epochs = 2, callbacks = list(signal)), interrupt = function(e) Sys.time())
-    so_far <- kiln_last_fit()
-    list(stopped, so_far$history$epochs, ggml_fit(so_far, x[1:2, ], 0:1, verbose = 0)$history$epochs)
-  }, list(started))
-  while (child$is_alive() && !file.exists(started)) Sys.sleep(0.01)
+  child <- callr::r_bg(
+    function(started) {
+      library(kiln)
+      x <- matrix(rnorm(1e6), 1e4)
+      model <- ggml_compile(ggml_default_mlp(100, 2, hidden_layers = c(1000, 1000)))
+      # The first epoch is one chunk, and the second never ends.
+      chunks <- function(i) if (i == 1 || file.exists(started)) list(x, rep(0:1, 5000))
+      signal <- list(on_epoch_end = function(...) file.create(started))
+      stopped <- tryCatch(
+        ggml_fit(model, chunks, epochs = 2, callbacks = list(signal)),
+        interrupt = function(e) Sys.time()
+      )
+      so_far <- kiln_last_fit()
+      list(
+        stopped,
+        so_far$history$epochs,
+        ggml_fit(so_far, x[1:2, ], 0:1, verbose = 0)$history$epochs
+      )
+    },
+    list(started)
+  )
+  while (child$is_alive() && !file.exists(started)) {
+    Sys.sleep(0.01)
+  }
   Sys.sleep(0.2)
   sent <- Sys.time()
   child$interrupt()

@@ -19,7 +19,8 @@ with_noise_weights <- function(model) {
 }
 
 optimizer_settings <- list(
-  adam = list("adam"), decayed_adam = list("adam", weight_decay = 0.1),
+  adam = list("adam"),
+  decayed_adam = list("adam", weight_decay = 0.1),
   adamw = list("adamw", learning_rate = 0.003, weight_decay = 2),
   sgd = list("sgd", learning_rate = 0.05, momentum = 0.9, weight_decay = 0.01),
   clipped_sgd = list("sgd", learning_rate = 0.5, max_grad_norm = 0.1),
@@ -47,6 +48,10 @@ test_that("twenty steps give PyTorch's losses", {
     # Adam turns rounding in near-zero gradients into whole steps. On the widest model, PyTorch's
     # own f32 drifts 3e-4 from its f64 after ten steps.
     allowed <- ifelse(runs[i, 1L] == "wide" & runs[i, 2L] == "adam" & 1:20 > 10, 6e-4, 1e-4)
-    expect_lt(max(abs(losses - unlist(runs[i, -(1:2)])) / allowed), 1, label = toString(runs[i, 1:2]))
+    expect_lt(
+      max(abs(losses - unlist(runs[i, -(1:2)])) / allowed),
+      1,
+      label = toString(runs[i, 1:2])
+    )
   }
 })

@@ -65,7 +65,8 @@ constexpr Routines<T> routines() {
   table.spin = spin<T>;
   [&]<std::size_t... chain>(std::index_sequence<chain...>) {
     table.apply = {apply_chain<T, chain>...};
-  }(std::make_index_sequence<chains.size()>());
+  }
+  (std::make_index_sequence<chains.size()>());
   table.fold_add = fold<T, Fn::add>;
   table.fold_max = fold<T, Fn::max>;
   table.fold_min = fold<T, Fn::min>;
@@ -88,7 +89,8 @@ constexpr Routines<T> routines() {
 
 // A constant, so that loading the library runs none of this set's instructions.
 extern const InstructionSet instruction_set;
-constinit const InstructionSet instruction_set{  // NOLINT(misc-definitions-in-headers)
+constinit const InstructionSet instruction_set{
+    // NOLINT(misc-definitions-in-headers)
     KILN_ISA_NAME, routines<float>(), routines<double>()};
 
 }  // namespace kiln::cpu::KILN_ISA_NAMESPACE

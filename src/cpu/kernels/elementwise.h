@@ -96,7 +96,8 @@ void fold_each_row(Strip<T> in, Strip<T> out, Index rows, Index columns) {
     for (Index row = 0; row < some; ++row) {
       const T* x = in.data + (first + row) * in.row_stride;
       V total = present ? load(x + whole * in.step, columns - whole) : none;
-      for (Index at = 0; at < whole; at += lanes<T>) total = compute<fn>(total, load(x + at * in.step));
+      for (Index at = 0; at < whole; at += lanes<T>)
+        total = compute<fn>(total, load(x + at * in.step));
       totals[row] = total;
     }
     for (Index row = some; row < lanes<T>; ++row) totals[row] = none;

@@ -120,7 +120,7 @@ KILN_INLINE V vector_log(V x) {
   const V mantissa = (V)(bits - (exponent << F::mantissa));
   V n = (V)(exponent + (Bits<V>)splat<V>(F::rounder)) - F::rounder;
   n = tiny ? n - 60 : n;
-  const V rest = log_near_one<is_single<V> ? 5 : 11>(mantissa - 1);
+  const V rest = log_near_one < is_single<V> ? 5 : 11 > (mantissa - 1);
   V y = fused_madd(n, splat<V>(F::ln2_high), fused_madd(n, splat<V>(F::ln2_low), rest));
   y = x < F::infinity ? y : x;
   y = x < 0 ? splat<V>(std::numeric_limits<T>::quiet_NaN()) : y;
@@ -129,14 +129,15 @@ KILN_INLINE V vector_log(V x) {
 
 template <class V>
 KILN_INLINE V vector_softplus(V x) {
-  return (x < 0 ? V{} : x) + log_near_one<is_single<V> ? 8 : 17>(vector_exp(-magnitude(x)));
+  return (x < 0 ? V{} : x) + log_near_one < is_single<V> ? 8 : 17 > (vector_exp(-magnitude(x)));
 }
 
 template <class V>
 KILN_INLINE V vector_normal_cdf(V x) {
   if constexpr (is_single<V>) {
     // The tail is t exp(p(t - 1/2) - x^2 / 2); p is a least-squares fit at Chebyshev nodes.
-    constexpr std::array p{-1.36494124F, 1.34528539F, 0.189366302F, -0.375057498F, -0.157664428F, 0.279242271F, 0.108985434F, -0.26209914F, -0.0322870691F, 0.148791155F};
+    constexpr std::array p{-1.36494124F, 1.34528539F,  0.189366302F, -0.375057498F,  -0.157664428F,
+                           0.279242271F, 0.108985434F, -0.26209914F, -0.0322870691F, 0.148791155F};
     const V t = 1 / fused_madd(magnitude(x), splat<V>(0.35355339F), splat<V>(1));
     V series = splat<V>(p.back());
     KILN_UNROLL

@@ -6,7 +6,8 @@
 namespace kiln::cpu::KILN_ISA_NAMESPACE {
 
 template <class T>
-void copy_rows(const T* from, Index from_stride, T* to, Index to_stride, Index rows, Index columns) {
+void copy_rows(const T* from, Index from_stride, T* to, Index to_stride, Index rows,
+               Index columns) {
   // Hardware prefetchers lose track of short rows that lie pages apart.
   const Index ahead = 12 * from_stride;
   for (Index row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
@@ -91,7 +92,8 @@ void add_rows(const T* from, Index from_stride, T* to, const Index* offsets, Ind
 }
 
 template <class T>
-bool interleave(const double* const* columns, Index count, Index available, Index rows, T* to, Index to_stride) {
+bool interleave(const double* const* columns, Index count, Index available, Index rows, T* to,
+                Index to_stride) {
   using Doubles = typename VectorOf<double, lanes<T>>::Unaligned;
   // x - x is 0, or NaN when x is not finite.
   Vec<T> check{};

@@ -1,0 +1,18 @@
+seconds <- function(code) {
+  started <- Sys.time()
+  force(code)
+  as.numeric(Sys.time() - started, units = "secs")
+}
+
+status_megabytes <- function(field) {
+  as.numeric(gsub("\\D", "", grep(field, readLines("/proc/self/status"), value = TRUE))) / 1024
+}
+
+# The most that `code` adds to the memory in use.
+peak_megabytes <- function(code) {
+  invisible(gc())
+  writeLines("5", "/proc/self/clear_refs")
+  before <- status_megabytes("VmRSS")
+  force(code)
+  status_megabytes("VmHWM") - before
+}
