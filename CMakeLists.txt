@@ -13,7 +13,8 @@ option(KILN_WERROR "Treat warnings as errors" OFF)
 
 find_package(Threads REQUIRED)
 file(GLOB engine_sources CONFIGURE_DEPENDS
-  src/core/*.cpp src/graph/*.cpp src/compile/*.cpp src/cpu/*.cpp src/train/*.cpp)
+  src/core/*.cpp src/graph/*.cpp src/compile/*.cpp src/cpu/*.cpp src/train/*.cpp
+  src/tensor/*.cpp)
 add_library(kiln ${engine_sources})
 target_include_directories(kiln PUBLIC src)
 target_link_libraries(kiln PUBLIC Threads::Threads)

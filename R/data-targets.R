@@ -57,7 +57,7 @@ learn_target <- function(y, shape, loss, rows, standardize) {
 }
 
 target_levels <- function(y, classes, loss) {
-  if (classes == 1L && !is_classification(loss) && !is.logical(y)) {
+  if (classes == 1L && !is_classification(loss) && loss != "custom" && !is.logical(y)) {
     abort_kiln("type", "`y` holds classes, but the `loss` \"", loss, "\" needs numbers.")
   }
   levels <- if (is.logical(y)) c("FALSE", "TRUE") else levels_of(y)
@@ -78,18 +78,21 @@ target_levels <- function(y, classes, loss) {
 }
 
 learn_targets <- function(model, y, rows, standardize) {
-  if (is.null(model$targets)) {
-    parts <- lapply(split_targets(model, y, "y"), standard_target, "y")
-    model$targets <- Map(
-      learn_target,
-      parts,
-      output_shapes(model),
-      model$compilation$loss,
-      rows,
-      standardize
-    )
+  if (!is.null(model$targets) && is.null(model$compilation$functions)) {
+    return(model)
   }
+  parts <- lapply(split_targets(model, y, "y"), standard_target, "y")
+  if (!is.null(model$compilation$functions)) {
+    model <- with_traced_objectives(model, parts)
+  }
+  model$targets <- model$targets %||%
+    Map(learn_target, parts, target_shapes(model), model$compilation$loss, rows, standardize)
   model
+}
+
+target_shapes <- function(model) {
+  shapes <- output_shapes(model)
+  lapply(seq_along(shapes), function(i) model$compilation$traced[[i]]$target_shape %||% shapes[[i]])
 }
 
 # Class numbers from 0, as an array with samples first.
@@ -158,7 +161,7 @@ target_sources <- function(model, y, arg = "y") {
   parts <- split_targets(model, y, arg)
   args <- if (length(parts) == 1L) arg else paste0(arg, "[[", seq_along(parts), "]]")
   targets <- model$targets %||% vector("list", length(parts))
-  Map(target_source, parts, targets, output_shapes(model), model$compilation$loss, args)
+  Map(target_source, parts, targets, target_shapes(model), model$compilation$loss, args)
 }
 
 # Each row's weight from its class.

@@ -43,6 +43,10 @@ new_chunk <- function(model, samples, tables, rows, class_weight, pool, normaliz
     weights <- (weights %||% 1) * class_weights(class_weight, samples$targets, model)
   }
   if (!is.null(weights)) {
+    pooled_loss <- function(traced) isTRUE(traced$functions$custom$script$one_number)
+    if (any(vapply(model$compilation$traced, pooled_loss, NA))) {
+      abort_kiln("argument", "Row weights need a `loss` that returns a value for each row.")
+    }
     average <- if (normalize) mean(weights[rows[1L]:rows[2L]]) else 1
     if (average == 0) {
       abort_kiln("value", "`sample_weight` or `class_weight` is zero for every row.")

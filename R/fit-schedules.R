@@ -5,6 +5,9 @@ new_rates <- function(rate, optimizer) {
   )
 }
 
+# Falls from 1 to 0 as `progress` goes from 0 to 1, and stays there.
+half_cosine <- function(progress) (1 + cospi(min(1, progress))) / 2
+
 current_rate <- function(lr_ud) lr_ud$rates[[lr_ud$used]]
 
 #' The learning rate, from a callback
@@ -78,7 +81,7 @@ ggml_schedule_cosine_decay <- function(eta_min = 0, T_max = NULL) {
   period <- unless_null(T_max, check_count(T_max))
   rate_schedule(list("cosine", eta_min, period), function(epoch, state) {
     least <- if (state$base_rate > 0) eta_min / state$base_rate else 0
-    least + (1 - least) * (1 + cospi(min(1, (epoch - 1) / (period %||% state$nepoch)))) / 2
+    least + (1 - least) * half_cosine((epoch - 1) / (period %||% state$nepoch))
   })
 }
 

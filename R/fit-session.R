@@ -31,11 +31,20 @@ output_goal <- function(model, i, shape) {
   classes <- shape[length(shape)]
   check_output_suits_loss(loss, classes, last_activation(model, model$outputs[i]))
   asked <- settings$metrics
+  traced <- settings$traced[[i]]
   metrics <- c(
     if (classes > 1L || is_classification(loss)) "accuracy",
     intersect("mae", asked),
     if (any(c("mse", "rmse") %in% asked)) "mse"
   )
+  if (!is.null(traced$target_shape)) {
+    refuse_arguments(
+      c(metrics = any(metrics != "accuracy")),
+      "when `y` is not shaped like the output"
+    )
+    metrics <- NULL
+  }
+  metrics <- c(metrics, setdiff(asked, metric_names))
   list(
     loss = list(
       name = loss,
@@ -43,6 +52,8 @@ output_goal <- function(model, i, shape) {
       delta = settings$huber_delta,
       quantile = settings$quantile
     ),
+    functions = traced$functions,
+    target_shape = traced$target_shape,
     metrics = as.list(metrics),
     ranked = "auc" %in% asked && is_classification(loss)
   )

@@ -11,7 +11,7 @@
 "_PACKAGE"
 
 # State that belongs to the R process.
-the <- new.env(parent = emptyenv())
+the <- list2env(list(dtype = "f64", narrow = FALSE), parent = emptyenv())
 
 .onLoad <- function(libname, pkgname) {
   engines <- list(parsnip = register_parsnip, mlr3 = register_mlr3)

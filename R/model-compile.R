@@ -35,13 +35,18 @@ is_classification <- function(loss) endsWith(loss, "crossentropy")
 #'
 #' Cross-entropy is computed from the logits before a final softmax or sigmoid. A linear output is
 #' taken as logits. A loss is the mean over a row's cells, then over rows.
+#'
+#' A loss or metric of your own is a `function(y_true, y_pred)` of tensors with samples first; see
+#' [tensor-syntax]. It returns one number, or values with a row for each sample, which are averaged.
+#' Row weights need the second form. It is traced at the next fit or evaluation, and from then on the
+#' model keeps only its graph. With such a loss, `y` may have any number of columns.
 #' @param model,object A model.
 #' @param optimizer `"adam"`, `"adamw"`, `"sgd"` or `"rmsprop"`. Adam's decay rates are 0.9 and
 #'   0.999, RMSprop's is 0.99, and both add 1e-8 to the denominator.
 #' @param loss `"categorical_crossentropy"`, `"sparse_categorical_crossentropy"`,
-#'   `"binary_crossentropy"`, `"mse"`, `"mae"`, `"huber"`, `"poisson"` or `"quantile"`. For several
+#'   `"binary_crossentropy"`, `"mse"`, `"mae"`, `"huber"`, `"poisson"` or `"quantile"`, or a function. For several
 #'   outputs, one for all or one for each.
-#' @param metrics Any of `"accuracy"`, `"mae"`, `"mse"`, `"rmse"` and `"auc"` (two classes).
+#' @param metrics Any of `"accuracy"`, `"mae"`, `"mse"`, `"rmse"` and `"auc"` (two classes), and named functions.
 #'   Accuracy is always reported, as `NA` for a regression on one column.
 #' @param backend `"auto"` or `"cpu"`.
 #' @param learning_rate The size of each step.
@@ -80,12 +85,24 @@ ggml_compile <- function(
   if (check_number(momentum, "[0, 1)") > 0 && startsWith(optimizer, "adam")) {
     abort_kiln("argument", "`momentum` is for \"sgd\" and \"rmsprop\".")
   }
-  loss <- vapply(for_each_output(loss, model, "loss"), check_choice, "", losses, "loss")
+  loss <- for_each_output(if (is.function(loss)) list(loss) else loss, model, "loss")
+  metrics <- if (is.function(metrics)) list(metrics) else as.list(metrics)
+  functions <- list(
+    loss = lapply(loss, function(x) if (is.function(x)) x),
+    metrics = own_metrics(metrics)
+  )
+  loss <- vapply(
+    loss,
+    function(x) if (is.function(x)) "custom" else check_choice(x, losses, "loss"),
+    ""
+  )
+  metrics <- vapply(Filter(Negate(is.function), metrics), check_choice, "", metric_names, "metrics")
   loss_weights <- for_each_output(loss_weights %||% 1, model, "loss_weights")
   model$compilation <- list(
     optimizer = optimizer,
     loss = loss,
-    metrics = unique(vapply(metrics, check_choice, "", metric_names, "metrics")),
+    metrics = unique(c(metrics, names(functions$metrics))),
+    functions = if (length(unlist(functions)) > 0L) functions,
     backend = check_backend(backend),
     learning_rate = check_number(learning_rate),
     loss_weights = vapply(loss_weights, check_number, 0, arg = "loss_weights"),
@@ -107,6 +124,18 @@ ggml_compile <- function(
     cpp_describe(model)
   }
   without_optimizer_state(model)
+}
+
+own_metrics <- function(metrics) {
+  functions <- Filter(is.function, metrics)
+  reserved <- c(metric_names, "loss", "custom", "n_samples")
+  if (length(setdiff(usable_names(names(functions)), reserved)) != length(functions)) {
+    abort_kiln(
+      "argument",
+      "Each function in `metrics` needs a name of its own, as in `list(bias = f)`."
+    )
+  }
+  functions
 }
 
 # A list with one element for each output, from one for all, one for each, or a named set.

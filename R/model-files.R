@@ -57,7 +57,13 @@ read_file <- function(path, kinds) {
 #' ggml_load_model(path)
 #' @export
 ggml_save_model <- function(model, path) {
-  saved <- if (has_shapes(check_model(model))) initialized(model) else model
+  if (!is.null(check_model(model)$compilation$functions)) {
+    abort_kiln(
+      "argument",
+      "`model` has a loss or metric function, and must be fitted before it is saved."
+    )
+  }
+  saved <- if (has_shapes(model)) initialized(model) else model
   contents <- unclass(saved)
   contents$origin <- NULL
   contents$sequential <- inherits(model, "ggml_sequential_model")

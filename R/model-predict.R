@@ -121,10 +121,12 @@ ggml_evaluate <- function(
       "with a generator"
     )
     read <- generator_reader(x)
-    model <- ready_for(model, read(1L, peek = TRUE)$x)
+    first <- read(1L, peek = TRUE)
+    model <- learn_targets(ready_for(model, first$x), first$y, NA, FALSE)
     feed <- generator_feed(model, read, class_weight)
   } else {
     model <- ready_for(model, x)
+    y <- y %||% formula_response(model, x, "x")
     if (!is.null(y)) {
       model <- learn_targets(model, y, NA, FALSE)
     }

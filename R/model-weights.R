@@ -27,7 +27,14 @@ initialized <- function(model, seed = NULL) {
   empty <- lengths(lapply(model$layers, `[[`, "weights")) == 0L
   arrays <- cpp_initial_weights(model, origin$seed %||% seed, empty)
   model$origin <- NULL
-  place_weights(model, arrays, cpp_describe(model)$weights)
+  model <- place_weights(model, arrays, cpp_describe(model)$weights)
+  for (i in which(empty)) {
+    starts <- model$layers[[i]]$config$starts
+    if (length(starts) > 0L && is.null(model$layers[[i]]$shares)) {
+      model$layers[[i]]$weights <- starts
+    }
+  }
+  model
 }
 
 #' Read and replace weights

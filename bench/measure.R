@@ -16,3 +16,9 @@ peak_megabytes <- function(code) {
   force(code)
   status_megabytes("VmHWM") - before
 }
+
+# The number that a script in bench/ prints, or NA if PYTHON is not set.
+from_python <- function(script, ...) {
+  python <- Sys.getenv("PYTHON")
+  if (python == "") NA else as.numeric(system2(python, c(file.path("bench", script), ...), TRUE))
+}

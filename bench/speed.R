@@ -45,17 +45,6 @@ kiln_rate <- function(workload) {
   workload$rows * epochs / taken
 }
 
-peer_rate <- function(workload) {
-  if (Sys.getenv("PYTHON") == "") {
-    return(NA)
-  }
-  as.numeric(system2(
-    Sys.getenv("PYTHON"),
-    c("bench/peer.py", task, threads, epochs, workload$name),
-    TRUE
-  ))
-}
-
 # Multiplications and additions for one sample of the first five, in millions.
 fit_mflop <- c(tabular = 0.076, mlp = 1.01, wide = 33.7, cnn = 14.3, lstm = 22.9)
 
@@ -65,7 +54,11 @@ ratios <- vapply(
   workloads,
   function(workload) {
     rounds <- replicate(setting("ROUNDS", 3L), {
-      c(kiln_rate(workload), kiln:::cpp_peak_gflops(), peer_rate(workload))
+      c(
+        kiln_rate(workload),
+        kiln:::cpp_peak_gflops(),
+        from_python("peer.py", task, threads, epochs, workload$name)
+      )
     })
     rates <- apply(rounds, 1L, stats::median)
     share <- 0.1 * fit_mflop[workload$name] * rates[1L] / rates[2L]

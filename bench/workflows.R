@@ -53,11 +53,7 @@ searching <- seconds(Map(
   grid$units,
   grid$rate
 ))
-peer <- if (Sys.getenv("PYTHON") != "") {
-  as.numeric(system2(Sys.getenv("PYTHON"), "bench/peer_search.py", TRUE))
-} else {
-  NA
-}
+peer <- from_python("peer_search.py")
 cat(sprintf(
   "Five folds of 20 models: %.2f s; PyTorch %.1f s; ratio %.1f\n",
   searching,

@@ -5,6 +5,34 @@
 #include "cpp11/declarations.hpp"
 #include <R_ext/Visibility.h>
 
+// entry_compiled.cpp
+cpp11::list cpp_infer(SEXP name, SEXP operands, SEXP parameters, bool narrow);
+extern "C" SEXP _kiln_cpp_infer(SEXP name, SEXP operands, SEXP parameters, SEXP narrow) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_infer(cpp11::as_cpp<cpp11::decay_t<SEXP>>(name), cpp11::as_cpp<cpp11::decay_t<SEXP>>(operands), cpp11::as_cpp<cpp11::decay_t<SEXP>>(parameters), cpp11::as_cpp<cpp11::decay_t<bool>>(narrow)));
+  END_CPP11
+}
+// entry_compiled.cpp
+SEXP cpp_compile(SEXP steps, SEXP inputs, SEXP writes, SEXP outputs);
+extern "C" SEXP _kiln_cpp_compile(SEXP steps, SEXP inputs, SEXP writes, SEXP outputs) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_compile(cpp11::as_cpp<cpp11::decay_t<SEXP>>(steps), cpp11::as_cpp<cpp11::decay_t<SEXP>>(inputs), cpp11::as_cpp<cpp11::decay_t<SEXP>>(writes), cpp11::as_cpp<cpp11::decay_t<SEXP>>(outputs)));
+  END_CPP11
+}
+// entry_compiled.cpp
+bool cpp_accepts(SEXP handle, SEXP inputs);
+extern "C" SEXP _kiln_cpp_accepts(SEXP handle, SEXP inputs) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_accepts(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle), cpp11::as_cpp<cpp11::decay_t<SEXP>>(inputs)));
+  END_CPP11
+}
+// entry_compiled.cpp
+SEXP cpp_run(SEXP handle, SEXP inputs);
+extern "C" SEXP _kiln_cpp_run(SEXP handle, SEXP inputs) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_run(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle), cpp11::as_cpp<cpp11::decay_t<SEXP>>(inputs)));
+  END_CPP11
+}
 // entry_files.cpp
 void cpp_archive_write(SEXP object, std::string path);
 extern "C" SEXP _kiln_cpp_archive_write(SEXP object, SEXP path) {
@@ -85,6 +113,71 @@ extern "C" SEXP _kiln_cpp_peak_gflops() {
     return cpp11::as_sexp(cpp_peak_gflops());
   END_CPP11
 }
+// entry_tensors.cpp
+SEXP cpp_tensor(SEXP value);
+extern "C" SEXP _kiln_cpp_tensor(SEXP value) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_tensor(cpp11::as_cpp<cpp11::decay_t<SEXP>>(value)));
+  END_CPP11
+}
+// entry_tensors.cpp
+SEXP cpp_op(SEXP name, SEXP operands, SEXP parameters, SEXP modes);
+extern "C" SEXP _kiln_cpp_op(SEXP name, SEXP operands, SEXP parameters, SEXP modes) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_op(cpp11::as_cpp<cpp11::decay_t<SEXP>>(name), cpp11::as_cpp<cpp11::decay_t<SEXP>>(operands), cpp11::as_cpp<cpp11::decay_t<SEXP>>(parameters), cpp11::as_cpp<cpp11::decay_t<SEXP>>(modes)));
+  END_CPP11
+}
+// entry_tensors.cpp
+void cpp_op_into(SEXP name, SEXP operands, SEXP parameters, SEXP targets);
+extern "C" SEXP _kiln_cpp_op_into(SEXP name, SEXP operands, SEXP parameters, SEXP targets) {
+  BEGIN_CPP11
+    cpp_op_into(cpp11::as_cpp<cpp11::decay_t<SEXP>>(name), cpp11::as_cpp<cpp11::decay_t<SEXP>>(operands), cpp11::as_cpp<cpp11::decay_t<SEXP>>(parameters), cpp11::as_cpp<cpp11::decay_t<SEXP>>(targets));
+    return R_NilValue;
+  END_CPP11
+}
+// entry_tensors.cpp
+SEXP cpp_convert(SEXP value);
+extern "C" SEXP _kiln_cpp_convert(SEXP value) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_convert(cpp11::as_cpp<cpp11::decay_t<SEXP>>(value)));
+  END_CPP11
+}
+// entry_tensors.cpp
+SEXP cpp_id(SEXP tensor);
+extern "C" SEXP _kiln_cpp_id(SEXP tensor) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_id(cpp11::as_cpp<cpp11::decay_t<SEXP>>(tensor)));
+  END_CPP11
+}
+// entry_tensors.cpp
+SEXP cpp_tape();
+extern "C" SEXP _kiln_cpp_tape() {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_tape());
+  END_CPP11
+}
+// entry_tensors.cpp
+bool cpp_is_tracked(SEXP tape, SEXP tensor);
+extern "C" SEXP _kiln_cpp_is_tracked(SEXP tape, SEXP tensor) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_is_tracked(cpp11::as_cpp<cpp11::decay_t<SEXP>>(tape), cpp11::as_cpp<cpp11::decay_t<SEXP>>(tensor)));
+  END_CPP11
+}
+// entry_tensors.cpp
+void cpp_backward(SEXP tape, SEXP loss, SEXP value, SEXP found, bool store);
+extern "C" SEXP _kiln_cpp_backward(SEXP tape, SEXP loss, SEXP value, SEXP found, SEXP store) {
+  BEGIN_CPP11
+    cpp_backward(cpp11::as_cpp<cpp11::decay_t<SEXP>>(tape), cpp11::as_cpp<cpp11::decay_t<SEXP>>(loss), cpp11::as_cpp<cpp11::decay_t<SEXP>>(value), cpp11::as_cpp<cpp11::decay_t<SEXP>>(found), cpp11::as_cpp<cpp11::decay_t<bool>>(store));
+    return R_NilValue;
+  END_CPP11
+}
+// entry_tensors.cpp
+SEXP cpp_optimizer_controls(SEXP settings, double rate, double step);
+extern "C" SEXP _kiln_cpp_optimizer_controls(SEXP settings, SEXP rate, SEXP step) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_optimizer_controls(cpp11::as_cpp<cpp11::decay_t<SEXP>>(settings), cpp11::as_cpp<cpp11::decay_t<double>>(rate), cpp11::as_cpp<cpp11::decay_t<double>>(step)));
+  END_CPP11
+}
 // entry_training.cpp
 SEXP cpp_table(SEXP source);
 extern "C" SEXP _kiln_cpp_table(SEXP source) {
@@ -146,25 +239,38 @@ extern "C" SEXP _kiln_cpp_session_scores(SEXP handle) {
 
 extern "C" {
 static const R_CallMethodDef CallEntries[] = {
-    {"_kiln_cpp_archive_read",     (DL_FUNC) &_kiln_cpp_archive_read,     1},
-    {"_kiln_cpp_archive_write",    (DL_FUNC) &_kiln_cpp_archive_write,    2},
-    {"_kiln_cpp_as_floats",        (DL_FUNC) &_kiln_cpp_as_floats,        1},
-    {"_kiln_cpp_describe",         (DL_FUNC) &_kiln_cpp_describe,         1},
-    {"_kiln_cpp_initial_weights",  (DL_FUNC) &_kiln_cpp_initial_weights,  3},
-    {"_kiln_cpp_instruction_sets", (DL_FUNC) &_kiln_cpp_instruction_sets, 0},
-    {"_kiln_cpp_peak_gflops",      (DL_FUNC) &_kiln_cpp_peak_gflops,      0},
-    {"_kiln_cpp_predict",          (DL_FUNC) &_kiln_cpp_predict,          3},
-    {"_kiln_cpp_release",          (DL_FUNC) &_kiln_cpp_release,          1},
-    {"_kiln_cpp_session",          (DL_FUNC) &_kiln_cpp_session,          3},
-    {"_kiln_cpp_session_advance",  (DL_FUNC) &_kiln_cpp_session_advance,  1},
-    {"_kiln_cpp_session_arrays",   (DL_FUNC) &_kiln_cpp_session_arrays,   2},
-    {"_kiln_cpp_session_begin",    (DL_FUNC) &_kiln_cpp_session_begin,    7},
-    {"_kiln_cpp_session_progress", (DL_FUNC) &_kiln_cpp_session_progress, 1},
-    {"_kiln_cpp_session_scores",   (DL_FUNC) &_kiln_cpp_session_scores,   1},
-    {"_kiln_cpp_set_thread_count", (DL_FUNC) &_kiln_cpp_set_thread_count, 1},
-    {"_kiln_cpp_stop_threads",     (DL_FUNC) &_kiln_cpp_stop_threads,     0},
-    {"_kiln_cpp_table",            (DL_FUNC) &_kiln_cpp_table,            1},
-    {"_kiln_cpp_thread_count",     (DL_FUNC) &_kiln_cpp_thread_count,     0},
+    {"_kiln_cpp_accepts",            (DL_FUNC) &_kiln_cpp_accepts,            2},
+    {"_kiln_cpp_archive_read",       (DL_FUNC) &_kiln_cpp_archive_read,       1},
+    {"_kiln_cpp_archive_write",      (DL_FUNC) &_kiln_cpp_archive_write,      2},
+    {"_kiln_cpp_as_floats",          (DL_FUNC) &_kiln_cpp_as_floats,          1},
+    {"_kiln_cpp_backward",           (DL_FUNC) &_kiln_cpp_backward,           5},
+    {"_kiln_cpp_compile",            (DL_FUNC) &_kiln_cpp_compile,            4},
+    {"_kiln_cpp_convert",            (DL_FUNC) &_kiln_cpp_convert,            1},
+    {"_kiln_cpp_describe",           (DL_FUNC) &_kiln_cpp_describe,           1},
+    {"_kiln_cpp_id",                 (DL_FUNC) &_kiln_cpp_id,                 1},
+    {"_kiln_cpp_infer",              (DL_FUNC) &_kiln_cpp_infer,              4},
+    {"_kiln_cpp_initial_weights",    (DL_FUNC) &_kiln_cpp_initial_weights,    3},
+    {"_kiln_cpp_instruction_sets",   (DL_FUNC) &_kiln_cpp_instruction_sets,   0},
+    {"_kiln_cpp_is_tracked",         (DL_FUNC) &_kiln_cpp_is_tracked,         2},
+    {"_kiln_cpp_op",                 (DL_FUNC) &_kiln_cpp_op,                 4},
+    {"_kiln_cpp_op_into",            (DL_FUNC) &_kiln_cpp_op_into,            4},
+    {"_kiln_cpp_optimizer_controls", (DL_FUNC) &_kiln_cpp_optimizer_controls, 3},
+    {"_kiln_cpp_peak_gflops",        (DL_FUNC) &_kiln_cpp_peak_gflops,        0},
+    {"_kiln_cpp_predict",            (DL_FUNC) &_kiln_cpp_predict,            3},
+    {"_kiln_cpp_release",            (DL_FUNC) &_kiln_cpp_release,            1},
+    {"_kiln_cpp_run",                (DL_FUNC) &_kiln_cpp_run,                2},
+    {"_kiln_cpp_session",            (DL_FUNC) &_kiln_cpp_session,            3},
+    {"_kiln_cpp_session_advance",    (DL_FUNC) &_kiln_cpp_session_advance,    1},
+    {"_kiln_cpp_session_arrays",     (DL_FUNC) &_kiln_cpp_session_arrays,     2},
+    {"_kiln_cpp_session_begin",      (DL_FUNC) &_kiln_cpp_session_begin,      7},
+    {"_kiln_cpp_session_progress",   (DL_FUNC) &_kiln_cpp_session_progress,   1},
+    {"_kiln_cpp_session_scores",     (DL_FUNC) &_kiln_cpp_session_scores,     1},
+    {"_kiln_cpp_set_thread_count",   (DL_FUNC) &_kiln_cpp_set_thread_count,   1},
+    {"_kiln_cpp_stop_threads",       (DL_FUNC) &_kiln_cpp_stop_threads,       0},
+    {"_kiln_cpp_table",              (DL_FUNC) &_kiln_cpp_table,              1},
+    {"_kiln_cpp_tape",               (DL_FUNC) &_kiln_cpp_tape,               0},
+    {"_kiln_cpp_tensor",             (DL_FUNC) &_kiln_cpp_tensor,             1},
+    {"_kiln_cpp_thread_count",       (DL_FUNC) &_kiln_cpp_thread_count,       0},
     {NULL, NULL, 0}
 };
 }

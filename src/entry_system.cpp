@@ -2,10 +2,14 @@
 #include "core/thread_pool.h"
 #include "cpu/cpu_device.h"
 #include "r/float_array.h"
+#include "r/linear_algebra.h"
 
 using namespace kiln;
 
-[[cpp11::init]] void register_classes(DllInfo* dll) { r::register_float_arrays(dll); }
+[[cpp11::init]] void register_classes(DllInfo* dll) {
+  r::register_float_arrays(dll);
+  r::register_linear_algebra();
+}
 
 [[cpp11::register]] int cpp_thread_count() { return thread_count(); }
 

@@ -16,7 +16,8 @@ std::optional<double> number_in(Value value) {
 }
 
 std::optional<double> folded(const Node& node, const Values& inputs, DType dtype) {
-  const bool moves = node.op >= Op::reshape && node.op <= Op::slice;
+  const bool moves = (node.op >= Op::reshape && node.op <= Op::slice) ||
+                     (node.op == Op::cast && dtype == DType::f32);
   if (!moves && node.op != Op::elementwise) return std::nullopt;
   std::array<double, 3> numbers{};
   for (int i = 0; i < count(inputs); ++i) {
@@ -89,7 +90,7 @@ Value absorbed_reshape(Value x, const TensorType& type, bool only_use) {
 Graph share_and_fold(const Graph& graph) {
   std::map<std::vector<Index>, Values> seen;
   return rewrite(graph, [&](Graph& out, const Node& original, Values& inputs) -> Values {
-    if (is_host_step(original.op)) return {};
+    if (is_host_step(original.op) || original.foreign) return {};
     const std::vector<TensorType> types = graph.output_types(original);
     Node node = original;
     if (const std::optional<double> number = folded(node, inputs, types[0].dtype)) {

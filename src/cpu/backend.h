@@ -64,12 +64,13 @@ void copy_matrix(const Routines<T>& routines, const Matrix<T>& from, T* to, Inde
   }
 }
 
-#define KILN_CPU_KERNELS(X)                                                                    \
-  X(map)                                                                                       \
-  X(reduce) X(pad) X(concat) X(iota) X(uniform) X(cast) X(gather) X(scatter_add) X(argmax)     \
-      X(matmul) X(conv) X(conv_input_grad) X(conv_kernel_grad) X(max_pool) X(max_pool_grad)    \
-          X(average_pool) X(average_pool_grad) X(recurrence) X(recurrence_grad) X(pooled_conv) \
-              X(pooled_kernel_grad)
+// clang-format off
+#define KILN_CPU_KERNELS(X)                                                                       \
+  X(map) X(reduce) X(pad) X(concat) X(iota) X(literal) X(uniform) X(cast) X(gather)               \
+  X(scatter_add) X(argmax) X(matmul) X(conv) X(conv_input_grad) X(conv_kernel_grad)               \
+  X(pooled_conv) X(pooled_kernel_grad) X(max_pool) X(max_pool_grad) X(average_pool)               \
+  X(average_pool_grad) X(recurrence) X(recurrence_grad)
+// clang-format on
 
 // T is the float type as wide as the first output's elements.
 #define KILN_ROW(name) \

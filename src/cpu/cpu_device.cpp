@@ -44,6 +44,7 @@ std::byte* pointer(Address address) {
 
 template <class T>
 Run prepare_run(const KernelSpec& spec, const Routines<T>& routines) {
+  if (spec.node.foreign) return spec.node.foreign->run;
 #define KILN_ROW(name) \
   if (spec.node.op == Op::name) return prepare_##name(spec, routines);
   KILN_CPU_KERNELS(KILN_ROW)
@@ -161,6 +162,8 @@ class CpuDevice : public Device {
 std::unique_ptr<Device> make_cpu_device(const cpu::InstructionSet& instruction_set) {
   return std::make_unique<cpu::CpuDevice>(instruction_set);
 }
+
+std::unique_ptr<Buffer> host_buffer(void* memory) { return cpu_device().borrow(memory, 0); }
 
 Device& cpu_device() {
   // Never destroyed, because cached programs refer to it until the process ends.

@@ -1,4 +1,5 @@
 // Kernels that make or follow indices, and conversions.
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -30,6 +31,15 @@ To convert(From x) {
   return static_cast<To>(x);
 }
 
+template <class To, class From>
+void convert_all(const From* __restrict from, To* __restrict to, Index size) {
+  // At -O2, compilers vectorise only loops of a known length.
+  for (; size >= 16; size -= 16, from += 16, to += 16) {
+    for (int i = 0; i < 16; ++i) to[i] = convert<To>(from[i]);
+  }
+  std::transform(from, from + size, to, convert<To, From>);
+}
+
 }  // namespace
 
 template <class T>
@@ -43,13 +53,26 @@ Run prepare_iota(const KernelSpec& spec, const Routines<T>& /*routines*/) {
 }
 
 template <class T>
+Run prepare_literal(const KernelSpec& spec, const Routines<T>& /*routines*/) {
+  std::vector<T> numbers;
+  numbers.reserve(spec.node.ints.size());
+  for (const Index bits : spec.node.ints)
+    numbers.push_back(static_cast<T>(std::bit_cast<double>(bits)));
+  return [numbers](Pointers pointers) { std::ranges::copy(numbers, static_cast<T*>(pointers[0])); };
+}
+
+template <class T>
 Run prepare_cast(const KernelSpec& spec, const Routines<T>& /*routines*/) {
   const Index size = element_count(spec.outputs[0].layout.shape);
   return for_dtype(spec.inputs[0].dtype, [&]<class From>(From) {
     return for_dtype(spec.outputs[0].dtype, [=]<class To>(To) -> Run {
       return [=](Pointers pointers) {
         const auto* from = static_cast<const From*>(pointers[0]);
-        std::transform(from, from + size, static_cast<To*>(pointers[1]), convert<To, From>);
+        const int tasks = tasks_for(size, element_grain);
+        parallel(tasks, [&](int task) {
+          const Range part = share(size, task, tasks, 16);
+          convert_all(from + part.begin, static_cast<To*>(pointers[1]) + part.begin, part.size());
+        });
       };
     });
   });
@@ -153,6 +176,7 @@ Run prepare_argmax(const KernelSpec& spec, const Routines<T>& /*routines*/) {
 }
 
 KILN_INSTANTIATE(iota)
+KILN_INSTANTIATE(literal)
 KILN_INSTANTIATE(cast)
 KILN_INSTANTIATE(uniform)
 KILN_INSTANTIATE(gather)

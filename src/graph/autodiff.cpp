@@ -66,11 +66,11 @@ std::vector<bool> values_that_depend_on(const Graph& graph, const Values& inputs
 
 }  // namespace
 
-Values gradients(Value output, const Values& inputs) {
+Values gradients(Value output, const Values& inputs, Value seed) {
   Graph& graph = *output.graph;
   const std::vector<bool> depends = values_that_depend_on(graph, inputs);
   std::vector<Accumulator> sums(graph.value_count());
-  sums[output.id].add(constant_like(output, 1));
+  sums[output.id].add(seed ? seed : constant_like(output, 1));
   for (int index = graph.producer_index(output.id); index >= 0; --index) {
     const Node node = graph.nodes()[index];
     if (std::ranges::none_of(node.inputs, [&](int input) { return depends[input]; })) continue;

@@ -6,7 +6,8 @@
 namespace kiln {
 
 // The gradient of the sum of `output` for each of `inputs`; zeros where it has no effect.
-Values gradients(Value output, const Values& inputs);
+// With a `seed`, the sum is weighted by it.
+Values gradients(Value output, const Values& inputs, Value seed = {});
 
 // One node's rule: from the gradient of its first output to those of its inputs, with no value
 // where there is none. It may skip those not `wanted`; the compiler removes any that nothing uses.

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "core/special_functions.h"
+
 namespace kiln {
 
 const char* name_of(Fn fn) {
@@ -12,7 +14,7 @@ const char* name_of(Fn fn) {
 }
 
 double evaluate(Fn fn, double a, double b, double c) {
-  using std::erfc, std::exp, std::expm1, std::fabs, std::log, std::log1p, std::sqrt, std::tanh;
+  using namespace std;
   using Scalar = double (*)(double, double, double);
 #define KILN_ROW(name, arity, value, ...) \
   [](double a, [[maybe_unused]] double b, [[maybe_unused]] double c) -> double { return value; },

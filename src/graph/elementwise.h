@@ -1,4 +1,5 @@
-// The elementwise primitives. A new one is a row here and a vector form in cpu/kernels/functions.h.
+// The elementwise primitives. A new one is a row here and a vector form in cpu/kernels/functions.h;
+// without one, the CPU computes it a lane at a time.
 #pragma once
 
 #include <array>
@@ -22,7 +23,27 @@
   X(tanh,       1, tanh(a),                            g * (1 - y * y))                            \
   X(sigmoid,    1, 1 / (1 + exp(-a)),                  g * (y * (1 - y)))                          \
   X(softplus,   1, (a < 0 ? 0 : a) + log1p(exp(-fabs(a))), g * sigmoid(a))                         \
+  X(log1p,      1, log1p(a),                           g / (a + 1))                                \
+  X(sin,        1, sin(a),                             g * cos(a))                                 \
+  X(cos,        1, cos(a),                             -(g * sin(a)))                              \
+  X(tan,        1, tan(a),                             g * (1 + y * y))                            \
+  X(asin,       1, asin(a),                            g / sqrt(1 - a * a))                        \
+  X(acos,       1, acos(a),                            -g / sqrt(1 - a * a))                       \
+  X(atan,       1, atan(a),                            g / (1 + a * a))                            \
+  X(sinh,       1, sinh(a),                            g * cosh(a))                                \
+  X(cosh,       1, cosh(a),                            g * sinh(a))                                \
+  X(asinh,      1, asinh(a),                           g / sqrt(a * a + 1))                        \
+  X(acosh,      1, acosh(a),                           g / sqrt(a * a - 1))                        \
+  X(atanh,      1, atanh(a),                           g / (1 - a * a))                            \
+  X(gamma,      1, a == 0 ? NAN : tgamma(a),           g * y * polygamma(a, 0))                    \
+  X(lgamma,     1, lgamma(a),                          g * polygamma(a, 0))                        \
+  X(polygamma,  2, special::polygamma(a, b),           g * polygamma(a, b + 1), none)              \
+  X(log_normal_cdf, 1, special::log_normal_cdf(a),     g * exp(a * a * -0.5 - y) * 0.3989422804014327) \
+  X(pow,        2, special::power(a, b),               g * gate(b * pow(a, b - 1), abs(b)), g * gate(y * log(a), abs(a))) \
+  X(mod,        2, special::modulo(a, b),              g, -(g * floor(a / b)))                     \
   X(normal_cdf, 1, 0.5 * erfc(a * -0.7071067811865476), g * (exp(a * a * -0.5) * 0.3989422804014327)) \
+  X(floor,      1, floor(a),                           none)                                       \
+  X(round,      1, nearbyint(a),                       none)                                       \
   X(relu,       1, a < 0 ? 0 : a,                      gate(g, y))                                 \
   X(add,        2, a + b,                              g, g)                                       \
   X(sub,        2, a - b,                              g, -g)                                      \

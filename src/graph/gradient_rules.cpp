@@ -110,6 +110,8 @@ Values input_gradients(const Node& node, const Values& inputs, const Values& out
       return {gather(g, inputs[1])};
     case Op::reduce:
       return {node.fn == Fn::add ? broadcast(g, x.shape()) : extremum_rule(x, y, g)};
+    case Op::foreign:
+      return node.foreign->gradients ? node.foreign->gradients(inputs, y, g) : Values{};
     case Op::argmax:
       return {};
     case Op::matmul:

@@ -13,7 +13,7 @@
 // `view`, `map` and the pooled ops appear only in compilation.
 // clang-format off
 #define KILN_OPS(X)                                                                       \
-  X(argument) X(constant) X(iota) X(uniform) X(elementwise) X(cast)                       \
+  X(argument) X(constant) X(iota) X(literal) X(foreign) X(uniform) X(elementwise) X(cast)                       \
   X(reshape) X(transpose) X(broadcast) X(slice) X(pad) X(concat) X(gather) X(scatter_add) \
   X(reduce) X(argmax) X(matmul) X(conv) X(conv_input_grad) X(conv_kernel_grad)            \
   X(max_pool) X(max_pool_grad) X(average_pool) X(average_pool_grad)                       \
@@ -48,6 +48,14 @@ struct Value {
 };
 using Values = std::vector<Value>;
 
+// An op computed by code outside the engine, on dense tensors in host memory.
+struct Foreign {
+  // The inputs, then the output.
+  std::function<void(void* const*)> run;
+  // From the inputs, the output and its gradient to the inputs' gradients. May be empty.
+  std::function<Values(const Values&, Value, Value)> gradients;
+};
+
 struct Node {
   Op op = Op::argument;
   Fn fn = Fn::copy;
@@ -55,6 +63,7 @@ struct Node {
   double number = 0;
   std::vector<std::shared_ptr<const Graph>> subgraphs{};
   std::function<Graph(Index)> specialize{};
+  std::shared_ptr<const Foreign> foreign{};
   // Set by fusion. A `map` is only its body. A `reduce` reduces its body's first result. Any other
   // op reads the first `own_inputs` inputs, and its result is the body's first input.
   std::shared_ptr<const Expression> body{};

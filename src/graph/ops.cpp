@@ -1,6 +1,7 @@
 #include "graph/ops.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "core/error.h"
@@ -55,6 +56,20 @@ Value constant_like(Value model, double number) {
 
 Value iota(Graph& graph, DType dtype, Index length) {
   return graph.add_one({.op = Op::iota}, {}, {dtype, {length}});
+}
+
+Value literal(Graph& graph, const std::vector<double>& numbers, const TensorType& type) {
+  if (!is_float(type.dtype) || static_cast<Index>(numbers.size()) != element_count(type.shape)) {
+    fail(ErrorKind::shape, "A literal needs one float for each element.");
+  }
+  Node node{.op = Op::literal};
+  for (const double number : numbers) node.ints.push_back(std::bit_cast<Index>(number));
+  return graph.add_one(std::move(node), {}, type);
+}
+
+Value foreign(Foreign op, const Values& inputs, const TensorType& type) {
+  return inputs[0].graph->add_one(
+      {.op = Op::foreign, .foreign = std::make_shared<Foreign>(std::move(op))}, inputs, type);
 }
 
 Value uniform(Value key, Index stream, const TensorType& type) {

@@ -11,6 +11,9 @@ Value constant(Graph& graph, double number, const TensorType& type);
 Value constant_like(Value model, double number);
 // 0, 1, ..., length - 1.
 Value iota(Graph& graph, DType dtype, Index length);
+// Any numbers, in row-major order.
+Value literal(Graph& graph, const std::vector<double>& numbers, const TensorType& type);
+Value foreign(Foreign op, const Values& inputs, const TensorType& type);
 // Draws from [0, 1), keyed by `key` (one i64), `stream` and the element's position.
 Value uniform(Value key, Index stream, const TensorType& type);
 Value cast(Value x, DType dtype);

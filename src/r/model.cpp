@@ -1,5 +1,7 @@
 #include "r/model.h"
 
+#include "r/script.h"
+
 namespace kiln::r {
 namespace {
 
@@ -45,7 +47,7 @@ Settings settings_from(SEXP list) {
   for (int i = 0; i < Rf_length(names); ++i) {
     if (TYPEOF(values[i]) == STRSXP) {
       settings.set_word(CHAR(STRING_ELT(names, i)), word(values[i]));
-    } else if (values[i] != R_NilValue) {
+    } else if (values[i] != R_NilValue && TYPEOF(values[i]) != VECSXP) {
       settings.set(CHAR(STRING_ELT(names, i)), numbers(values[i]));
     }
   }
@@ -66,6 +68,13 @@ Network network_from(SEXP model) {
         {word(field(layer, "type")), word(field(layer, "name")),
          settings_from(field(layer, "config")), node_numbers(field(layer, "parents")),
          shares.empty() ? -1 : shares[0], number(field(layer, "trainable")) != 0});
+    if (SEXP function = field(field(layer, "config"), "custom"); function != R_NilValue) {
+      network.layers.back().function = traced_from(function);
+      for (SEXP weight : elements(field(function, "weights"))) {
+        network.layers.back().weight_shapes.emplace_back(word(field(weight, "name")),
+                                                         shape(field(weight, "shape")));
+      }
+    }
   }
   network.outputs = node_numbers(field(model, "outputs"));
   return network;
@@ -75,6 +84,9 @@ Goal goal_from(SEXP goal) {
   Goal result{settings_from(field(goal, "loss"))};
   for (SEXP metric : elements(field(goal, "metrics"))) result.metrics.push_back(word(metric));
   result.ranked = number(field(goal, "ranked")) != 0;
+  for (SEXP function : elements(field(goal, "functions")))
+    result.functions[word(field(function, "name"))] = traced_from(function);
+  result.target_shape = shape(field(goal, "target_shape"));
   return result;
 }
 

@@ -31,6 +31,8 @@ class LayerContext {
   Value statistic(const std::string& name, const Shape& shape, std::vector<double> values);
   // Fresh draws from [0, 1) at each training step.
   Value random(const Shape& shape);
+  // Adds a custom layer's weights and calls its function.
+  Value run_function();
   // Applies the layer's `activation`.
   Signal activated(Value x, Value mask = {}) const;
 
@@ -47,6 +49,9 @@ class LayerContext {
   int draws_ = 0;
 };
 
+inline constexpr std::array activation_names{"linear", "softmax",    "sigmoid", "exponential",
+                                             "relu",   "leaky_relu", "elu",     "gelu",
+                                             "silu",   "tanh",       "softplus"};
 Signal activate(const std::string& name, Value x);
 Value dropout(LayerContext& context, Value x, double rate);
 // x [..., features] by kernel [features, units].

@@ -110,6 +110,16 @@ Signal normalization(LayerContext& context) {
   return {(in.value - mean) * scale, in.mask};
 }
 
+Signal custom(LayerContext& context) {
+  const Signal in = context.input();
+  const Value y = context.run_function();
+  if (y.rank() < 2 || y.extent(0) != in.value.extent(0)) {
+    fail(ErrorKind::shape, "`f` must return one row for each sample.");
+  }
+  const bool keeps_steps = in.mask && y.rank() == 3 && y.extent(1) == in.value.extent(1);
+  return {y, keeps_steps ? in.mask : Value{}};
+}
+
 // A step is real only if it is real in every input.
 Value common_mask(const LayerContext& context) {
   Value mask;
@@ -212,17 +222,11 @@ Value rows_at(Value table, Value positions) {
 }
 
 std::span<const LayerType> basic_layers() {
-  static constexpr LayerType table[] = {{"dense", dense},
-                                        {"activation", activation},
-                                        {"flatten", flatten_layer},
-                                        {"reshape", reshape_layer},
-                                        {"dropout", dropout_layer},
-                                        {"batch_norm", batch_norm},
-                                        {"layer_norm", layer_norm},
-                                        {"normalization", normalization},
-                                        {"add", combine<Fn::add>},
-                                        {"multiply", combine<Fn::mul>},
-                                        {"concatenate", concatenate}};
+  static constexpr LayerType table[] = {
+      {"dense", dense},           {"activation", activation},     {"custom", custom},
+      {"flatten", flatten_layer}, {"reshape", reshape_layer},     {"dropout", dropout_layer},
+      {"batch_norm", batch_norm}, {"layer_norm", layer_norm},     {"normalization", normalization},
+      {"add", combine<Fn::add>},  {"multiply", combine<Fn::mul>}, {"concatenate", concatenate}};
   return table;
 }
 

@@ -32,6 +32,19 @@ Value Comparison::row_means(Value x) const {
   return reshape(sum(gate(steps, output_.mask), {1}) / max(sum(output_.mask, {1}), 1), rows);
 }
 
+// One number stands for every row.
+Value Comparison::by_function(const Traced& function) const {
+  const Value y = function.build({expected_, output_.value}, {});
+  const Index rows = target_.extent(0);
+  if (y.extent(0) == rows) {
+    const bool by_step = output_.mask && y.extent(1) == output_.mask.extent(1);
+    return by_step ? row_means(y) : reshape(mean(y, axes_between(1, y.rank())), {rows});
+  }
+  if (element_count(y.shape()) != 1)
+    fail(ErrorKind::shape, "A loss or metric must be one number, or have a row for each sample.");
+  return broadcast(reshape(y, {}), {rows});
+}
+
 Value Comparison::log_probabilities() const {
   if (output_.link == Link::sigmoid) return log_softmax(-softplus(-output_.logits));
   return log_softmax(output_.link == Link::other ? safe_log(output_.value) : output_.logits);
@@ -49,6 +62,7 @@ Value Comparison::binary_loss() const {
 }
 
 Value Comparison::loss() const {
+  if (goal_.functions.contains(name_)) return metric(name_);
   const Value y = output_.value;
   if (name_.ends_with("categorical_crossentropy")) {
     const Value log_p = log_probabilities();
@@ -84,6 +98,7 @@ Value Comparison::correct() const {
 }
 
 Value Comparison::metric(const std::string& name) const {
+  if (goal_.functions.contains(name)) return by_function(goal_.functions.at(name));
   if (name == "accuracy") return row_means(correct());
   const Value error = output_.value - expected_;
   if (name == "mae") return row_means(abs(error));

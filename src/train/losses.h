@@ -1,6 +1,8 @@
 // Losses and metrics of one output, each as one value for every row of a batch.
 #pragma once
 
+#include <map>
+
 #include "train/network.h"
 
 namespace kiln {
@@ -13,6 +15,10 @@ struct Goal {
   std::vector<std::string> metrics{};
   // Whether to keep each row's score and label, for the area under the ROC curve.
   bool ranked = false;
+  // Functions of the target and the output, by the name of the loss or metric that each is.
+  std::map<std::string, Traced> functions{};
+  // For a user's loss, targets may have any shape.
+  Shape target_shape{};
 };
 
 class Comparison {
@@ -26,8 +32,11 @@ class Comparison {
   Value ranking() const;
 
  private:
-  bool indexed() const { return target_.shape() != output_.value.shape(); }
+  bool indexed() const {
+    return goal_.target_shape.empty() && target_.shape() != output_.value.shape();
+  }
   Value row_means(Value x) const;
+  Value by_function(const Traced& function) const;
   Value log_probabilities() const;
   Value binary_loss() const;
   Value correct() const;

@@ -45,6 +45,7 @@ std::string Network::key() const {
     append_key(key, layer.type);
     layer.config.append_key(key);
     append_key(key, layer.parents);
+    append_key(key, layer.function.identity);
     append_key(key, Index{layer.shares} * 2 + (layer.trainable ? 1 : 0));
   }
   return key;
@@ -114,6 +115,17 @@ Value LayerContext::statistic(const std::string& name, const Shape& shape,
 
 Value LayerContext::random(const Shape& shape) {
   return uniform(key_, Index{index_} * 16 + draws_++, {input().value.dtype(), shape});
+}
+
+Value LayerContext::run_function() {
+  if (!layer_.function.build) fail(ErrorKind::argument, "It has no function.");
+  Values arguments{input().value};
+  for (const auto& [name, shape] : layer_.weight_shapes)
+    arguments.push_back(weight(name, shape, {0}));
+  Value key = key_;
+  // Each layer draws its own numbers, so its place in the network is mixed into the key.
+  if (key) key = cast(random({}) * 0x1p24, DType::i64);
+  return layer_.function.build(arguments, key);
 }
 
 Signal LayerContext::activated(Value x, Value mask) const {

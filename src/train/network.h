@@ -5,6 +5,13 @@
 
 namespace kiln {
 
+// A user's function as graph: from its arguments, and a random key in training, to its result.
+struct Traced {
+  std::function<Value(const Values& arguments, Value key)> build;
+  // Differs whenever the function does.
+  std::string identity;
+};
+
 struct Layer {
   std::string type;
   std::string name;
@@ -14,6 +21,9 @@ struct Layer {
   // An earlier layer whose weights this one uses, or -1.
   int shares = -1;
   bool trainable = true;
+  // For the type "custom": a function of the input and of weights with these shapes.
+  Traced function{};
+  std::vector<std::pair<std::string, Shape>> weight_shapes{};
 };
 
 struct Network {

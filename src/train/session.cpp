@@ -46,7 +46,8 @@ Session::Session(TrainingPlan plan, Device& device, bool training, const Progres
   weights_ = description.weights;
   for (const Shape& shape : plan_.network.inputs) widths_.push_back(element_count(shape));
   for (int i = 0; i < count(plan_.goals); ++i) {
-    const Shape& output = description.shapes[plan_.network.outputs[i]];
+    const Shape& given = plan_.goals[i].target_shape;
+    const Shape& output = given.empty() ? description.shapes[plan_.network.outputs[i]] : given;
     widths_.push_back(element_count(output));
     classes_.push_back(output.back());
   }
@@ -73,7 +74,7 @@ Session::Session(TrainingPlan plan, Device& device, bool training, const Progres
   }
   for (int i = 0; i < plan_.total_count(); ++i) totals_.push_back(zeros(float_bytes));
   random_key_ = zeros(sizeof(std::uint64_t));
-  controls_ = zeros(sizeof(Optimizer::Controls));
+  controls_ = zeros(Optimizer::control_count * float_bytes);
   sums_.assign(totals_.size(), 0);
   ranked_.resize(std::ranges::count(plan_.goals, true, &Goal::ranked));
 }
@@ -170,7 +171,9 @@ void Session::begin(Dataset data, const Pass& pass) {
 }
 
 void Session::write_controls(Index accumulated_rows) {
-  Optimizer::Controls controls = plan_.optimizer.controls(pass_.learning_rate, ++progress_.updates);
+  std::array<float, Optimizer::control_count> controls{};
+  std::ranges::copy(plan_.optimizer.controls(pass_.learning_rate, ++progress_.updates),
+                    controls.begin());
   controls[Optimizer::gradient_scale] = 1 / static_cast<float>(accumulated_rows);
   device_.write({controls_.get()}, controls.data(), sizeof controls);
 }

@@ -30,6 +30,8 @@ std::string TrainingPlan::key() const {
   for (const Goal& goal : goals) {
     goal.loss.append_key(key);
     append_key(key, Shape{goal.ranked, count(goal.metrics)});
+    for (const auto& [name, function] : goal.functions) append_key(key, name + function.identity);
+    append_key(key, goal.target_shape);
     for (const std::string& metric : goal.metrics) append_key(key, metric);
   }
   optimizer.append_key(key);
@@ -51,6 +53,7 @@ Graph step_graph(const TrainingPlan& plan, const StepForm& form, DType dtype) {
   Values targets;
   for (int i = 0; i < count(plan.goals); ++i) {
     Shape shape = description.shapes[network.outputs[i]];
+    if (!plan.goals[i].target_shape.empty()) shape = plan.goals[i].target_shape;
     if (indexed[i] != 0) shape.back() = 1;
     shape.insert(shape.begin(), rows);
     targets.push_back(graph.argument({dtype, shape}));

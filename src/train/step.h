@@ -26,7 +26,7 @@ struct StepForm {
   bool weighted;
   // For each output: 1 if its targets are class numbers.
   Shape indexed;
-  auto operator<=>(const StepForm&) const = default;
+  auto operator<=>(const StepForm&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // Arguments, in order: inputs; targets; row weights if there are any; the random key; the

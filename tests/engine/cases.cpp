@@ -1,5 +1,6 @@
 #include "cases.h"
 
+#include <algorithm>
 #include <random>
 
 #include "graph/recurrent.h"
@@ -21,8 +22,13 @@ void add_elementwise(Cases& cases) {
     if (fn == Fn::detach) continue;
     cases.push_back({name_of(fn), {{3, 37}, {37}, {3, 1}}, [fn](In x) {
                        std::vector<Term> terms(x.begin(), x.begin() + arity_of(fn));
-                       if (fn == Fn::log || fn == Fn::sqrt) terms[0] = x[0] + 1.25;
-                       if (fn == Fn::div) terms[1] = x[1] + 2;
+                       const std::array positive{Fn::log,    Fn::sqrt,      Fn::pow,  Fn::gamma,
+                                                 Fn::lgamma, Fn::polygamma, Fn::acosh};
+                       const std::array bounded{Fn::asin, Fn::acos, Fn::atanh, Fn::log1p};
+                       if (std::ranges::count(positive, fn) > 0) terms[0] = x[0] + 2.25;
+                       if (std::ranges::count(bounded, fn) > 0) terms[0] = x[0] * 0.9;
+                       if (fn == Fn::polygamma) terms[1] = 1;
+                       if (fn == Fn::div || fn == Fn::mod) terms[1] = x[1] + 2;
                        return kiln::apply(fn, terms);
                      }});
   }

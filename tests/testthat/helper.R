@@ -1,3 +1,5 @@
+`%||%` <- rlang::`%||%`
+
 random_array <- function(...) array(rnorm(prod(...)), c(...))
 
 dense_model <- function(inputs, units, activation = NULL, ...) {
@@ -122,4 +124,40 @@ zoo_case <- function(entry, rows = 8) {
     x[] <- sample.int(entry$tokens, length(x), TRUE) - 1
   }
   list(model = ggml_model(input, output), x = x, y = random_array(rows, 2))
+}
+
+# Equal values, with NA and NaN counted alike, and equal shapes once vectors are columns.
+expect_tensor <- function(actual, expected, tolerance = 1e-12, label = NULL) {
+  found <- as.array(actual)
+  shape <- if (length(dim(expected)) > 1L) dim(expected) else c(length(expected), 1L)
+  close <- is.na(c(found)) &
+    is.na(c(expected)) |
+    c(found) == c(expected) |
+    abs(c(found) - c(expected)) <= tolerance * pmax(1, abs(c(expected))) & is.finite(c(expected))
+  testthat::expect_true(identical(dim(found), shape) && isTRUE(all(close)), label = label)
+}
+
+# `f` gives the same on tensors, eager and compiled, as `reference` on arrays, and its gradients
+# agree with finite differences in both modes.
+expect_operation <- function(f, ..., reference = f) {
+  arrays <- list(...)
+  label <- deparse1(body(f) %||% f)
+  params <- lapply(arrays, ag_param)
+  expected <- do.call(reference, arrays)
+  expect_tensor(do.call(f, params), expected, 1e-10, label)
+  expect_tensor(do.call(ag_compile(f), lapply(arrays, ag_tensor)), expected, 1e-10, label)
+  score <- function(params) {
+    y <- do.call(f, params)
+    sum(y * array(cos(seq_len(length(y))), dim(y)))
+  }
+  testthat::expect_true(ag_gradcheck(score, params, atol = 1e-6, quiet = TRUE), label = label)
+  gradients <- function() {
+    backward(with_grad_tape(score(params)))
+    found <- lapply(params, function(p) p$grad)
+    for (p in params) {
+      p$grad <- NULL
+    }
+    found
+  }
+  testthat::expect_equal(lapply(ag_compile(gradients)(), as.array), gradients(), label = label)
 }

@@ -1,5 +1,4 @@
 withr::local_seed(1)
-`%||%` <- rlang::`%||%`
 
 reference_conv <- function(
   x,

@@ -89,8 +89,8 @@ constexpr Routines<T> routines() {
 
 // A constant, so that loading the library runs none of this set's instructions.
 extern const InstructionSet instruction_set;
-constinit const InstructionSet instruction_set{
-    // NOLINT(misc-definitions-in-headers)
-    KILN_ISA_NAME, routines<float>(), routines<double>()};
+// NOLINTNEXTLINE(misc-definitions-in-headers)
+constinit const InstructionSet instruction_set{KILN_ISA_NAME, routines<float>(),
+                                               routines<double>()};
 
 }  // namespace kiln::cpu::KILN_ISA_NAMESPACE

@@ -14,8 +14,7 @@ KILN_INLINE V compute(V a, [[maybe_unused]] V b = V{}, [[maybe_unused]] V c = V{
     return __VA_ARGS__;           \
   } else
   // clang-format off
-  KILN_FORM(copy, a)
-  KILN_FORM(detach, a)
+  if constexpr (fn == Fn::copy || fn == Fn::detach) { return a; } else
   KILN_FORM(neg, -a)
   KILN_FORM(abs, magnitude(a))
   KILN_FORM(sign, a > 0 ? one : (a < 0 ? -one : a))
@@ -40,7 +39,12 @@ KILN_INLINE V compute(V a, [[maybe_unused]] V b = V{}, [[maybe_unused]] V c = V{
   KILN_FORM(select, a > 0 ? b : c)
   KILN_FORM(madd, fused_madd(a, b, c))
   KILN_FORM(lerp, fused_madd(b - a, c, a))
-  { static_assert(sizeof(V) == 0, "This function has no vector form."); }
+  KILN_FORM(log1p, vector_log1p(a))
+  KILN_FORM(sin, vector_sine<Fn::sin>(a))
+  KILN_FORM(cos, vector_sine<Fn::cos>(a))
+  KILN_FORM(round, vector_round(a))
+  KILN_FORM(floor, vector_round(a) > a ? vector_round(a) - 1 : vector_round(a))
+  { return by_lane(fn, a, b); }
   // clang-format on
 #undef KILN_FORM
 }

@@ -25,6 +25,22 @@ KILN_INLINE V magnitude(V x) {
   return (V)((Bits<V>)x & std::numeric_limits<Integer<Lane<V>>>::max());
 }
 
+// Through the scalar definition, for functions and ranges too rare to deserve a vector form.
+template <class V>
+KILN_INLINE V by_lane(Fn fn, V a, V b = V{}) {
+  for (int i = 0; i < lanes<Lane<V>>; ++i) a[i] = static_cast<Lane<V>>(evaluate(fn, a[i], b[i]));
+  return a;
+}
+
+// To the nearest integer, and to the even one from a tie.
+template <class V>
+KILN_INLINE V vector_round(V x) {
+  constexpr Lane<V> whole = Integer<Lane<V>>{1} << Format<V>::mantissa;
+  const V size = magnitude(x);
+  const V rounded = (size + whole) - whole;
+  return size < whole ? (V)((Bits<V>)rounded | ((Bits<V>)x ^ (Bits<V>)size)) : x;
+}
+
 // 2^n, for n from the least normal exponent to one past the greatest, which gives infinity.
 template <class V>
 KILN_INLINE V power_of_two(Bits<V> n) {
@@ -40,7 +56,7 @@ struct Exponential {
 
 template <class T>
 inline constexpr auto inverse_factorials = [] {
-  std::array<T, 14> table{1};
+  std::array<T, 18> table{1};
   double value = 1;
   for (int i = 1; i < count(table); ++i) table[i] = static_cast<T>(value /= i);
   return table;
@@ -128,6 +144,42 @@ KILN_INLINE V vector_log(V x) {
 }
 
 template <class V>
+KILN_INLINE V vector_log1p(V x) {
+  const V sum = x + 1;
+  // What the sum lost to rounding, to first order. It is NaN where the logarithm is infinite.
+  const V lost = (x - (sum - 1)) / sum;
+  return vector_log(sum) + (lost == lost ? lost : V{});
+}
+
+// Reduces by quarter turns, with pi / 2 in parts whose multiples are exact (Cody and Waite, 1980).
+template <Fn fn, class V>
+KILN_INLINE V vector_sine(V x) {
+  using T = Lane<V>;
+  if (any_above(magnitude(x), is_single<V> ? 1e3 : 1e6)) return by_lane(fn, x);
+  constexpr std::array<T, 3> parts =
+      is_single<V>
+          ? std::array<T, 3>{T(0x1.92p0), T(0x1.fb4p-12), T(7.54978995489188e-08)}
+          : std::array<T, 3>{T(0x1.921fb544p0), T(0x1.0b4611a6p-34), T(2.0222662487959506e-21)};
+  const V shifted = fused_madd(x, splat<V>(0.6366197723675814), splat<V>(Format<V>::rounder));
+  const V turns = shifted - Format<V>::rounder;
+  V r = x;
+  KILN_UNROLL
+  for (const T part : parts) r = fused_madd(turns, splat<V>(-part), r);
+  const V square = -(r * r);
+  V odd{};
+  V even{};
+  KILN_UNROLL
+  for (int i = is_single<V> ? 10 : 16; i >= 2; i -= 2) {
+    odd = fused_madd(odd, square, splat<V>(inverse_factorials<T>[i + 1]));
+    even = fused_madd(even, square, splat<V>(inverse_factorials<T>[i]));
+  }
+  const Bits<V> quadrant = (Bits<V>)shifted + (fn == Fn::cos ? 1 : 0);
+  const V y =
+      (quadrant & 1) != 0 ? fused_madd(even, square, splat<V>(1)) : fused_madd(odd * square, r, r);
+  return (quadrant & 2) != 0 ? -y : y;
+}
+
+template <class V>
 KILN_INLINE V vector_softplus(V x) {
   return (x < 0 ? V{} : x) + log_near_one < is_single<V> ? 8 : 17 > (vector_exp(-magnitude(x)));
 }
@@ -145,8 +197,7 @@ KILN_INLINE V vector_normal_cdf(V x) {
     const V tail = t * vector_exp(fused_madd(x * -0.5F, x, series));
     return x < 0 ? tail : 1 - tail;
   } else {
-    for (int i = 0; i < lanes<double>; ++i) x[i] = evaluate(Fn::normal_cdf, x[i]);
-    return x;
+    return by_lane(Fn::normal_cdf, x);
   }
 }
 

@@ -146,6 +146,19 @@ KILN_INLINE V square_root(V x) {
 #endif
 }
 
+template <class V>
+KILN_INLINE bool any_above(V x, Lane<V> limit) {
+#if KILN_VECTOR_BYTES == 64
+  KILN_BY_TYPE(0 != _mm512_cmp_ps_mask, 0 != _mm512_cmp_pd_mask, x, splat<V>(limit), _CMP_GT_OQ)
+#elif defined(__x86_64__)
+  KILN_BY_TYPE(0 != KILN_X86(movemask, ps), 0 != KILN_X86(movemask, pd), (V)(x > limit))
+#else
+  bool found = false;
+  for (int i = 0; i < lanes<Lane<V>>; ++i) found = found || x[i] > limit;
+  return found;
+#endif
+}
+
 // A NaN passes through.
 template <class V>
 KILN_INLINE V clamp(V x, Lane<V> low, Lane<V> high) {

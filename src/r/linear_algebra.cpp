@@ -1,0 +1,185 @@
+// Gradients follow Giles (2008), and Murray (2016) for the Cholesky factor. Values here are in R's
+// terms: times(a, b) is R's a %*% b.
+#include "r/linear_algebra.h"
+
+#define USE_FC_LEN_T
+#define R_NO_REMAP
+#define STRICT_R_HEADERS
+#include <Rconfig.h>
+// Rconfig.h must come first.
+#include <R_ext/BLAS.h>
+#include <R_ext/Lapack.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "tensor/operation.h"
+
+namespace kiln::r {
+namespace {
+
+using tensor::dim_text;
+using tensor::Numbers;
+using Memory = void* const*;
+
+Value times(Value a, Value b) { return matmul(b, a); }
+Value t(Value x) { return swap_last_axes(x); }
+double* doubles(void* data) { return static_cast<double*>(data); }
+
+int order_of(Value a) {
+  if (a.rank() != 2 || a.extent(0) != a.extent(1) || a.extent(0) == 0) {
+    fail(ErrorKind::shape, "The matrix must be square, not ", dim_text(a.shape()), ".");
+  }
+  return static_cast<int>(a.extent(0));
+}
+
+int right_hand_sides(Value a, Value b) {
+  if (b.rank() != 2 || b.extent(1) != order_of(a)) {
+    fail(ErrorKind::shape, "Can't solve ", dim_text(a.shape()), " for ", dim_text(b.shape()), ".");
+  }
+  return static_cast<int>(b.extent(0));
+}
+
+// Column number less row number, which is positive above the diagonal.
+Value above_diagonal(Value a) {
+  const Value numbers = iota(*a.graph, a.dtype(), order_of(a));
+  return reshape(numbers, {a.extent(0), 1}) - numbers;
+}
+Value identity_like(Value a) { return equal(above_diagonal(a), 0); }
+Value upper_part(Value a) { return gate(a, above_diagonal(a) + 1); }
+
+Value back_solve(Value r, Value b, bool transposed) {
+  const int n = order_of(r);
+  const int columns = right_hand_sides(r, b);
+  const auto run = [=](Memory m) {
+    for (Index i = 0; i < n; ++i) {
+      if (doubles(m[0])[i * (n + 1)] == 0)
+        fail(ErrorKind::value, "The triangular matrix is singular: its diagonal has a zero at ",
+             i + 1, ".");
+    }
+    std::copy_n(doubles(m[1]), Index{n} * columns, doubles(m[2]));
+    const double one = 1;
+    F77_CALL(dtrsm)
+    ("L", "U", transposed ? "T" : "N", "N", &n, &columns, &one, doubles(m[0]), &n, doubles(m[2]),
+     &n FCONE FCONE FCONE FCONE);
+  };
+  const auto gradients = [=](const Values& in, Value x, Value g) {
+    const Value for_b = back_solve(in[0], g, !transposed);
+    return Values{-upper_part(transposed ? times(x, t(for_b)) : times(for_b, t(x))), for_b};
+  };
+  return foreign({run, gradients}, {r, b}, b.type());
+}
+
+// As in R, only the upper triangle is read, so the gradient is zero below it.
+Value cholesky(Value a) {
+  const int n = order_of(a);
+  const auto run = [=](Memory m) {
+    double* const r = doubles(m[1]);
+    std::fill_n(r, Index{n} * n, 0);
+    for (Index j = 0; j < n; ++j) std::copy_n(doubles(m[0]) + j * n, j + 1, r + j * n);
+    int info = 0;
+    F77_CALL(dpotrf)("U", &n, r, &n, &info FCONE);
+    if (info != 0)
+      fail(ErrorKind::value,
+           "The matrix is not positive definite, from its leading minor of order ", info, " on.");
+  };
+  const auto gradients = [](const Values&, Value r, Value g) {
+    const auto halved_upper = [&](Value x) { return upper_part(x) * (1 - identity_like(r) * 0.5); };
+    const Value inner = halved_upper(times(g, t(r)));
+    const Value s = back_solve(r, t(back_solve(r, inner, false)), false);
+    return Values{halved_upper(s + t(s))};
+  };
+  return foreign({run, gradients}, {a}, a.type());
+}
+
+struct Factored {
+  Factored(const double* a, int n) : lu(a, a + Index{n} * n), pivots(n) {
+    F77_CALL(dgetrf)(&n, &n, lu.data(), &n, pivots.data(), &zero_pivot);
+  }
+  std::vector<double> lu;
+  std::vector<int> pivots;
+  int zero_pivot = 0;
+};
+
+void require_regular(const double* a, Factored& factored, int n) {
+  std::vector<double> work(Index{4} * n);
+  std::vector<int> integer_work(n);
+  const double norm = F77_CALL(dlange)("1", &n, &n, a, &n, work.data() FCONE);
+  if (!std::isfinite(norm)) return;
+  double reciprocal = 0;
+  int info = 0;
+  if (factored.zero_pivot == 0) {
+    F77_CALL(dgecon)
+    ("1", &n, factored.lu.data(), &n, &norm, &reciprocal, work.data(), integer_work.data(),
+     &info FCONE);
+  }
+  if (reciprocal < std::numeric_limits<double>::epsilon()) {
+    fail(ErrorKind::value, "The matrix is singular: its reciprocal condition number is ",
+         reciprocal, ".");
+  }
+}
+
+Value solved(Value a, Value b) {
+  const int n = order_of(a);
+  const int columns = right_hand_sides(a, b);
+  const auto run = [=](Memory m) {
+    Factored factored(doubles(m[0]), n);
+    require_regular(doubles(m[0]), factored, n);
+    std::copy_n(doubles(m[1]), Index{n} * columns, doubles(m[2]));
+    int info = 0;
+    F77_CALL(dgetrs)
+    ("N", &n, &columns, factored.lu.data(), &n, factored.pivots.data(), doubles(m[2]), &n,
+     &info FCONE);
+  };
+  const auto gradients = [](const Values& in, Value x, Value g) {
+    const Value for_b = solved(t(in[0]), g);
+    return Values{-times(for_b, t(x)), for_b};
+  };
+  return foreign({run, gradients}, {a, b}, b.type());
+}
+
+// The logarithm of the determinant's size, then its sign.
+Value determinant(Value a) {
+  const int n = order_of(a);
+  const auto run = [=](Memory m) {
+    const Factored factored(doubles(m[0]), n);
+    double* const out = doubles(m[1]);
+    out[0] = 0;
+    out[1] = 1;
+    for (Index i = 0; i < n; ++i) {
+      const double pivot = factored.lu[i * (n + 1)];
+      out[0] += std::log(std::fabs(pivot));
+      if (factored.zero_pivot == 0 && (pivot < 0) != (factored.pivots[i] != i + 1))
+        out[1] = -out[1];
+    }
+  };
+  const auto gradients = [](const Values& in, Value, Value g) {
+    return Values{solved(t(in[0]), identity_like(in[0])) * slice(g, 1, 0, 1)};
+  };
+  return foreign({run, gradients}, {a}, {DType::f64, {1, 2}});
+}
+
+void define_in_doubles(const char* name, int operands,
+                       Value (*build)(const Values&, const Numbers&)) {
+  tensor::define(name, operands, tensor::Operation::general, [build](Values x, const Numbers& p) {
+    for (Value& operand : x) operand = cast(operand, DType::f64);
+    return build(x, p);
+  });
+}
+
+}  // namespace
+
+void register_linear_algebra() {
+  using In = const Values&;
+  define_in_doubles("chol", 1, [](In x, const Numbers&) { return cholesky(x[0]); });
+  define_in_doubles("solve", 2, [](In x, const Numbers&) { return solved(x[0], x[1]); });
+  define_in_doubles("inverse", 1,
+                    [](In x, const Numbers&) { return solved(x[0], identity_like(x[0])); });
+  define_in_doubles("determinant", 1, [](In x, const Numbers&) { return determinant(x[0]); });
+  define_in_doubles("backsolve", 2, [](In x, const Numbers& p) {
+    return back_solve(x[0], x[1], tensor::parameter(p, 0) != 0);
+  });
+}
+
+}  // namespace kiln::r
