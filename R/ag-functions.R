@@ -1,6 +1,6 @@
 unary_function <- function(name) function(x) .Call(`_kiln_cpp_op`, name, list(x), NULL, the)
 
-binary_function <- function(name) function(A, B) op(name, list(A, B)) # nolint: object_name_linter.
+binary_function <- function(name) function(A, B) .Call(`_kiln_cpp_op`, name, list(A, B), NULL, the) # nolint: object_name_linter.
 
 #' Functions of tensors
 #'

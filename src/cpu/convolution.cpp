@@ -12,6 +12,13 @@ Index images_at_a_time(const WindowGeometry& g) {
   return std::clamp<Index>(ceil_div(512, g.positions()), 1, std::max<Index>(1, g.images));
 }
 
+// The chunk of images after `some`, in a batch of `size` elements an image.
+template <class T>
+std::span<const T> following(const void* batch, Range some, Index images, Index size) {
+  const Index more = std::min(some.size(), images - some.end);
+  return {static_cast<const T*>(batch) + some.end * size, static_cast<std::size_t>(more * size)};
+}
+
 // One thread's view of images with their padding, up to `most` at a time.
 template <class T>
 class PaddedImages {
@@ -71,17 +78,22 @@ class Convolver {
   }
 
   void multiply_images(const T* images, Index image_count, T* kernel, T* bias, const Sink<T>& sink,
-                       int tasks) const {
+                       int tasks, const std::array<std::span<const T>, 2>& ahead) const {
     ProductShape shape = shape_;
     shape.m = image_count * g_.positions();
-    multiply<T>(routines_, shape, {images, {kernel, shape.n, 1}, {bias, 0, 1}}, sink, tasks);
+    multiply<T>(routines_, shape, {images, {kernel, shape.n, 1}, {bias, 0, 1}, false, ahead}, sink,
+                tasks);
   }
 
   void run(void* images, T* kernel, T* bias, const Epilogue<T>& epilogue, Pointers pointers) const {
     const auto visit = [&](Range some, const T* padded, int inner) {
+      std::array ahead{following<T>(images, some, g_.images, g_.unpadded_size()),
+                       std::span<const T>{}};
+      if (const T* output = epilogue.direct(pointers))
+        ahead[1] = following<T>(output, some, g_.images, g_.positions() * shape_.n);
       multiply_images(padded, some.size(), kernel, bias,
                       EpilogueSink(epilogue, pointers, some.begin * g_.positions(), shape_.n),
-                      inner);
+                      inner, ahead);
     };
     if (!g_.is_padded())
       return visit({0, g_.images}, static_cast<T*>(images), tasks(epilogue.cost()));
@@ -154,7 +166,12 @@ Run scattered_input_grad(const KernelSpec& spec, const Routines<T>& routines,
           static_cast<T*>(pointers[0]) + rows.begin / pixels * g.positions() * filters;
       multiply<T>(routines,
                   {images * g.positions(), window, RowMap::linear(filters), {0}, filters, 1},
-                  {gradient, {static_cast<T*>(pointers[1]), 1, filters}, {}},
+                  {gradient,
+                   {static_cast<T*>(pointers[1]), 1, filters},
+                   {},
+                   false,
+                   {following<T>(pointers[0], {rows.begin / pixels, rows.end / pixels}, g.images,
+                                 g.positions() * filters)}},
                   WindowSink(routines, g, runs, padded), 1);
       const Index row = g.width * g.channels;
       for (Index i = 0; padded != to && i < images; ++i) {
@@ -204,6 +221,8 @@ Run kernel_grad(const KernelSpec& spec, const Routines<T>& routines, const Windo
     whole.segments.push_back(RowCursor(g.origins(), line * g.out_width).next());
   }
   const Index size = whole.m * whole.n;
+  const Index gradient_size =
+      element_count(spec.inputs[1].layout.shape) / std::max<Index>(1, g.images);
   // Each task's own sums are worth their memory only while they are smaller than the images.
   const bool chunked =
       (staged || g.is_padded()) && size < g.images * g.positions() * (g.channels + filters) / 4;
@@ -229,7 +248,10 @@ Run kernel_grad(const KernelSpec& spec, const Routines<T>& routines, const Windo
                               whole.segments.begin() + some.size() * g.out_height);
         const Factors<T> factors{padded.at(some),
                                  {gradient_of(pointers, some), filters, 1},
-                                 first == part.begin ? Matrix<T>{} : sums};
+                                 first == part.begin ? Matrix<T>{} : sums,
+                                 false,
+                                 {following<T>(pointers[0], some, g.images, g.unpadded_size()),
+                                  following<T>(pointers[1], some, g.images, gradient_size)}};
         multiply<T>(routines, shape, factors, {sums.data, filters}, 1);
       }
     });
@@ -272,7 +294,8 @@ Run prepare_pooled_conv(const KernelSpec& spec, const Routines<T>& routines) {
     const auto visit = [&](Range some, const T* padded, int tasks) {
       T* const full = scratch<T>(Scratch::staged, some.size() * pool.image_size);
       convolver.multiply_images(padded, some.size(), static_cast<T*>(pointers[1]),
-                                bias_of<T>(inputs, pointers), {full, filters}, tasks);
+                                bias_of<T>(inputs, pointers), {full, filters}, tasks,
+                                {following<T>(pointers[0], some, g.images, g.unpadded_size())});
       const Index first = some.begin * pool.positions();
       epilogue.produce(pointers, {first, some.end * pool.positions()}, rows, [&](Range at, T* to) {
         pooling.forward(full, {at.begin - first, at.end - first}, to,

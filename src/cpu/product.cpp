@@ -45,13 +45,42 @@ class Parts {
   Index larger_ = 0;
 };
 
+// Shares out the fetching of some memory among the steps of the tiles to come.
+template <class T>
+class Prefetcher {
+ public:
+  Prefetcher(const std::array<std::span<const T>, 2>& spans, Index steps) : spans_(spans) {
+    const auto bytes = static_cast<Index>(spans[0].size_bytes() + spans[1].size_bytes());
+    if (bytes > 0) step_ = std::min(cache_line, ceil_div(bytes, std::max<Index>(steps, 1)));
+  }
+
+  void assign(Tile<T>& tile) {
+    if (step_ == 0) return;
+    if (spans_[0].empty()) std::swap(spans_[0], spans_[1]);
+    tile.ahead_step = spans_[0].empty() ? 0 : step_;
+    if (tile.ahead_step == 0) return;
+    tile.ahead = reinterpret_cast<const char*>(spans_[0].data());
+    const std::size_t fetched = step_ * tile.depth * tile.segment_count / sizeof(T);
+    spans_[0] = spans_[0].subspan(std::min(fetched, spans_[0].size()));
+  }
+
+ private:
+  std::array<std::span<const T>, 2> spans_;
+  Index step_ = 0;
+};
+
 // One task's share of a product.
 template <class T>
 class Multiplier {
  public:
   Multiplier(const Routines<T>& routines, const ProductShape& shape, const Factors<T>& factors,
              const Sink<T>& sink)
-      : routines_(routines), shape_(shape), factors_(factors), sink_(sink) {}
+      : routines_(routines),
+        shape_(shape),
+        factors_(factors),
+        sink_(sink),
+        prefetcher_(factors.ahead, shape.m / max_tile_rows * shape.k() *
+                                       ceil_div(shape.n, routines.lanes * routines.tile_vectors)) {}
 
   void run(Range rows, Range columns, Range inner) const {
     if (rows.size() == 0 || columns.size() == 0) return;
@@ -178,6 +207,7 @@ class Multiplier {
           sink_.expect(some,
                        {columns.begin + block.columns.begin, columns.end + block.columns.begin});
         }
+        prefetcher_.assign(tile);
         panels.multiply(panel, some.size(), tile);
       }
     }
@@ -188,6 +218,7 @@ class Multiplier {
   const ProductShape& shape_;
   const Factors<T>& factors_;
   const Sink<T>& sink_;
+  mutable Prefetcher<T> prefetcher_;
 };
 
 // How many tasks share the rows, the columns and the inner axis.

@@ -61,6 +61,8 @@ struct Factors {
   Matrix<T> addend;
   // Whether b lies in cache with rows that share no sets, so that packing would gain nothing.
   bool b_is_cached = false;
+  // What the caller needs next, to be fetched during a product that runs on one thread.
+  std::array<std::span<const T>, 2> ahead{};
 };
 
 // Receives a product: written to `direct`, or if that is null handed over in finished blocks.

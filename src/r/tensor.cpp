@@ -47,10 +47,14 @@ void fit_vectors(const std::vector<SEXP>& values, std::vector<TensorType>& types
 
 }  // namespace
 
+// Rf_inherits() would look up an S4 object's superclasses each time.
 SEXP tensor_environment(SEXP x) {
-  const bool is_tensor = TYPEOF(x) == VECSXP && Rf_xlength(x) == 1 && Rf_inherits(x, "ag_tensor") &&
-                         TYPEOF(VECTOR_ELT(x, 0)) == ENVSXP;
-  return is_tensor ? VECTOR_ELT(x, 0) : nullptr;
+  if (TYPEOF(x) != VECSXP || Rf_xlength(x) != 1 || TYPEOF(VECTOR_ELT(x, 0)) != ENVSXP)
+    return nullptr;
+  SEXP classes = Rf_getAttrib(x, R_ClassSymbol);
+  const bool ours = Rf_xlength(classes) > 0 &&
+                    STRING_ELT(classes, Rf_xlength(classes) - 1) == STRING_ELT(tensor_class(), 0);
+  return ours ? VECTOR_ELT(x, 0) : nullptr;
 }
 
 SEXP variable(SEXP environment, SEXP symbol) {

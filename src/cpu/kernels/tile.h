@@ -28,7 +28,7 @@ void multiply_tile(const Tile<T>& tile) {
   for (Index segment = 0; segment < tile.segment_count; ++segment) {
     Index k = tile.segments[segment];
     for (Index left = tile.depth; left > 0; --left, k += a_step, b += b_stride) {
-      // Smaller tiles have no load to spare.
+      // A tile one vector wide has no load to spare.
       if constexpr (vectors > 1) __builtin_prefetch(ahead += ahead_step, 0, 2);
       V across[vectors];
       KILN_UNROLL
