@@ -42,8 +42,8 @@ user_home <- function(name, environment) {
   }
 }
 
-# Watches the variables that a user's function reads from outside, and in turn those of the functions
-# and environments that they hold. `fields` are the names that might follow a `$`.
+# Watches the variables that a user's function reads from outside, and in turn those of the
+# functions and environments that they hold. `fields` are the names that might follow a `$`.
 watch_reachable <- function(x, fields = character()) {
   if (is_tensor(x) || is.primitive(x) || is.data.frame(x) || !is.recursive(x) || is.language(x)) {
     return(invisible())

@@ -1,9 +1,5 @@
 module_makers <- c(
-  "ag_linear",
-  "ag_dropout",
-  "ag_batch_norm",
-  "ag_embedding",
-  "ag_multihead_attention"
+  "ag_linear", "ag_dropout", "ag_batch_norm", "ag_embedding", "ag_multihead_attention"
 )
 
 # NULL unless the model is made only of kiln's layers, none of them twice.
@@ -73,8 +69,7 @@ ag_save_model <- function(model, path, model_fn = NULL) {
     check_same_tensors(saved_tensors(built_aside(model_fn)), tensors, "`model`")
   }
   contents <- list(
-    architecture = architecture_of(model),
-    arrays = lapply(tensors, array_of),
+    architecture = architecture_of(model), arrays = lapply(tensors, array_of),
     dtypes = lapply(tensors, dtype_of)
   )
   write_file(contents, "tensor model", path)

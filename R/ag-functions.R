@@ -1,6 +1,8 @@
 unary_function <- function(name) function(x) .Call(`_kiln_cpp_op`, name, list(x), NULL, the)
 
-binary_function <- function(name) function(A, B) .Call(`_kiln_cpp_op`, name, list(A, B), NULL, the) # nolint: object_name_linter.
+binary_function <- function(name) {
+  function(A, B) .Call(`_kiln_cpp_op`, name, list(A, B), NULL, the) # nolint: object_name_linter.
+}
 
 #' Functions of tensors
 #'
@@ -12,8 +14,8 @@ binary_function <- function(name) function(A, B) .Call(`_kiln_cpp_op`, name, lis
 #' @param dim The axes to keep, as the margins in [apply()]: 1 gives a column of row totals, and 2 a
 #'   row of column totals. `NULL` gives one number.
 #' @param keepdim For more than two axes, whether the others stay, with one element each.
-#' @return A tensor. `ag_softmax()` and `ag_log_softmax()` work down each column. `ag_detach()` gives
-#'   the same values with no gradient.
+#' @return A tensor. `ag_softmax()` and `ag_log_softmax()` work down each column. `ag_detach()`
+#'   gives the same values with no gradient.
 #' @examples
 #' ag_softmax(matrix(1:6, 3))
 #' ag_logsumexp(matrix(1:6, 3), dim = 2)

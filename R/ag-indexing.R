@@ -27,12 +27,7 @@ resolve_subscript <- function(index, extent) {
     (is.logical(index) && length(index) %in% c(1L, extent) && !anyNA(index))
   if (!isTRUE(valid)) {
     abort_kiln(
-      "shape",
-      "The subscript ",
-      format_value(index),
-      " does not fit an axis of ",
-      extent,
-      "."
+      "shape", "The subscript ", format_value(index), " does not fit an axis of ", extent, "."
     )
   }
   seq_len(extent)[c(index)]
@@ -52,12 +47,7 @@ selection <- function(x, indices) {
   }
   if (length(indices) != length(shape)) {
     abort_kiln(
-      "shape",
-      "A tensor of ",
-      format_shape(shape),
-      " can't take ",
-      length(indices),
-      " subscripts."
+      "shape", "A tensor of ", format_shape(shape), " can't take ", length(indices), " subscripts."
     )
   }
   whole <- cumsum(!vapply(indices, is.null, NA)) == 0L
@@ -89,12 +79,7 @@ selection <- function(x, indices) {
   chosen <- selection(x, if (...length() == 0L) list(NULL) else subscripts(...))
   if (!length(value) %in% c(1L, prod(chosen$shape))) {
     abort_kiln(
-      "shape",
-      "Can't put ",
-      format_shape(extents(value)),
-      " into ",
-      format_shape(chosen$shape),
-      "."
+      "shape", "Can't put ", format_shape(extents(value)), " into ", format_shape(chosen$shape), "."
     )
   }
   # As in R, the last of repeated positions wins.

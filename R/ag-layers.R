@@ -52,8 +52,7 @@ ag_linear <- function(in_features, out_features, activation = NULL) {
   recipe <- list(check_count(in_features), check_count(out_features), check_activation(activation))
   name <- paste("affine", recipe[[3L]])
   weights <- list(
-    W = uniform_parameter(out_features, in_features),
-    b = ag_param(numeric(out_features))
+    W = uniform_parameter(out_features, in_features), b = ag_param(numeric(out_features))
   )
   new_module("ag_linear", recipe, weights, function(field, x) {
     op(name, list(field("W"), x, field("b")))
@@ -74,9 +73,7 @@ ag_dropout <- function(rate) {
 #' @export
 ag_batch_norm <- function(num_features, eps = 1e-05, momentum = 0.1) {
   recipe <- list(
-    check_count(num_features),
-    check_number(eps, "(0, Inf)"),
-    check_number(momentum, "(0, 1]")
+    check_count(num_features), check_number(eps, "(0, Inf)"), check_number(momentum, "(0, 1]")
   )
   weights <- list(gamma = ag_param(rep(1, num_features)), beta = ag_param(numeric(num_features)))
   running <- lapply(list(running_mean = 0, running_var = 1), function(start) {
@@ -85,12 +82,7 @@ ag_batch_norm <- function(num_features, eps = 1e-05, momentum = 0.1) {
   self <- new_module("ag_batch_norm", recipe, weights, function(field, x) {
     if (NROW(x) != num_features) {
       abort_kiln(
-        "shape",
-        "`x` has ",
-        NROW(x),
-        " rows, but the layer has ",
-        num_features,
-        " features."
+        "shape", "`x` has ", NROW(x), " rows, but the layer has ", num_features, " features."
       )
     }
     moments <- running
@@ -133,10 +125,7 @@ ag_embedding <- function(vocab_size, dim) {
 #' @export
 ag_multihead_attention <- function(d_model, n_heads, dropout = 0, bias = TRUE) {
   recipe <- list(
-    check_count(d_model),
-    check_count(n_heads),
-    check_number(dropout, "[0, 1)"),
-    check_flag(bias)
+    check_count(d_model), check_count(n_heads), check_number(dropout, "[0, 1)"), check_flag(bias)
   )
   if (d_model %% n_heads != 0L) {
     abort_must_be("n_heads", "a divisor of `d_model`", n_heads)

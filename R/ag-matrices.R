@@ -50,9 +50,7 @@ back_solve <- function(r, x, k = ncol(r), upper.tri = TRUE, transpose = FALSE, .
     x <- as_tensor(x)[seq_len(k), , drop = FALSE]
   }
   op(
-    "backsolve",
-    list(if (check_flag(upper.tri)) r else t(r), x),
-    check_flag(transpose) == upper.tri
+    "backsolve", list(if (check_flag(upper.tri)) r else t(r), x), check_flag(transpose) == upper.tri
   )
 }
 

@@ -20,12 +20,8 @@ matrix_shape <- function(x) dim(x) %||% c(length(x), 1L)
 
 abort_target_shape <- function(pred, target) {
   abort_kiln(
-    "shape",
-    "`target` of ",
-    format_shape(matrix_shape(target)),
-    " does not match predictions of ",
-    format_shape(matrix_shape(pred)),
-    "."
+    "shape", "`target` of ", format_shape(matrix_shape(target)), " does not match predictions of ",
+    format_shape(matrix_shape(pred)), "."
   )
 }
 

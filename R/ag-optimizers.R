@@ -94,8 +94,8 @@ update_parameters <- function(changed, grads, controls, constants) {
 #'
 #' An optimiser is an environment. `$step(grads)` updates the parameters from the result of
 #' [backward()], or with no argument from their `grad`, which `$zero_grad()` clears. `$lr` can be
-#' assigned to. `$params` and `$t`, the number of steps, can be read, as can Adam's `$m` and `$v` and
-#' SGD's `$velocity`.
+#' assigned to. `$params` and `$t`, the number of steps, can be read, as can Adam's `$m` and `$v`
+#' and SGD's `$velocity`.
 #' @param params A list of parameters.
 #' @param lr The learning rate.
 #' @param momentum The share of the velocity kept at each step.
@@ -112,10 +112,7 @@ update_parameters <- function(changed, grads, controls, constants) {
 optimizer_adam <- function(params, lr = 0.001, beta1 = 0.9, beta2 = 0.999, eps = 1e-08) {
   self <- new_optimizer("ag_optimizer_adam", params, lr, c("m", "v"), function(self) {
     list(
-      name = "adam",
-      momentum = 0,
-      beta1 = watch(self, "beta1"),
-      beta2 = watch(self, "beta2"),
+      name = "adam", momentum = 0, beta1 = watch(self, "beta1"), beta2 = watch(self, "beta2"),
       eps = .subset2(self, "eps")
     )
   })

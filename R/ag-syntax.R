@@ -50,11 +50,8 @@ Math.ag_tensor <- function(x, ...) {
     return(.Call(`_kiln_cpp_op`, .Generic, list(x), NULL, the))
   }
   switch(
-    .Generic,
-    log = log(x) / log(...),
-    round = round_digits(x, ...),
-    signif = significant_digits(x, ...),
-    check_no_dots(...)
+    .Generic, log = log(x) / log(...), round = round_digits(x, ...),
+    signif = significant_digits(x, ...), check_no_dots(...)
   )
 }
 

@@ -36,8 +36,8 @@ with_own_tape <- function(code) {
 #' Gradients
 #'
 #' `with_grad_tape()` starts a new tape and records what `expr` does with parameters. `backward()`
-#' then adds the loss's gradient to each parameter's `grad`. The tape keeps the values it needs until
-#' the next one starts, and can be run backward more than once.
+#' then adds the loss's gradient to each parameter's `grad`. The tape keeps the values it needs
+#' until the next one starts, and can be run backward more than once.
 #' @param expr Code, run in the caller's frame.
 #' @param loss A `1 x 1` tensor from the latest tape.
 #' @return `with_grad_tape()` gives the value of `expr`. `backward()` gives an environment with the
@@ -67,8 +67,7 @@ run_backward <- function(loss, store) {
   }
   if (!is_tracked(loss)) {
     abort_kiln(
-      "argument",
-      "`loss` depends on no parameter on the latest tape.",
+      "argument", "`loss` depends on no parameter on the latest tape.",
       hint = "Compute it from `ag_param()` tensors inside `with_grad_tape()`."
     )
   }
@@ -117,24 +116,19 @@ ag_gradcheck <- function(fn, inputs, eps = 1e-05, atol = 1e-04, verbose = FALSE,
   on.exit(Map(assign, "value", values, states))
   Map(assign, "value", lapply(inputs[checked], array_of), states)
   exact <- with_own_tape(gradient_arrays(
-    check_tensor(with_grad_tape(fn(inputs)), "fn()"),
-    inputs[checked]
+    check_tensor(with_grad_tape(fn(inputs)), "fn()"), inputs[checked]
   ))
   passed <- vapply(
     seq_along(checked),
     function(i) {
       estimate <- without_tape(central_differences(
-        function() as.numeric(fn(inputs)),
-        states[[i]],
-        eps
+        function() as.numeric(fn(inputs)), states[[i]], eps
       ))
       error <- max(0, abs(estimate - exact[[i]]))
       label <- names(checked)[i] %||% checked[i]
       if (!check_flag(quiet)) {
         message(sprintf(
-          "%s: %s, largest difference %.2g",
-          label,
-          if (isTRUE(error <= atol)) "ok" else "FAILED",
+          "%s: %s, largest difference %.2g", label, if (isTRUE(error <= atol)) "ok" else "FAILED",
           error
         ))
       }

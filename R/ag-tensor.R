@@ -1,5 +1,6 @@
 # A tensor is a list around an environment, its state; src/r/tensor.h describes both. The state has
-# `value` and perhaps `grad`, `requires_grad`, `stored_as` (a type narrower than the value's) and `id`.
+# `value` and perhaps `grad`, `requires_grad`, `stored_as` (a type narrower than the value's) and
+# `id`.
 
 float_dtypes <- c("f64", "f32", "f16", "bf16")
 dtypes <- c(float_dtypes, "i64", "i32", "bool")
@@ -16,7 +17,8 @@ check_tensor <- function(x, arg = deparse(substitute(x))) {
 }
 
 # Runs an operation of src/tensor now, or adds it to the function being traced.
-# It skips the entry point's wrapper, as do the operators, because a call of R costs as much as the work.
+# It skips the entry point's wrapper, as do the operators, because a call of R costs as much as the
+# work.
 op <- function(name, operands, parameters = NULL) {
   .Call(`_kiln_cpp_op`, name, operands, parameters, the)
 }
@@ -55,13 +57,13 @@ array_of <- function(x) {
 }
 
 plain_array <- function(data, arg) {
-  if (is.data.frame(data) || isS4(data) && inherits(data, "Matrix")) {
+  if (is.data.frame(data) || is_matrix_package(data)) {
     data <- as.matrix(data)
   }
   if (inherits(data, "integer64")) {
     data <- exact_doubles(data, arg)
   }
-  if (!(is.numeric(data) || is.logical(data))) {
+  if (!is_plain_numbers(data)) {
     abort_kiln("type", "`", arg, "` must be numeric, not ", format_value(data), ".")
   }
   shape <- if (length(dim(data)) > 1L) dim(data) else c(length(data), 1L)
@@ -79,10 +81,7 @@ exact_doubles <- function(data, arg) {
   doubles <- suppressWarnings(as.double(data))
   if (any(abs(doubles) >= 2^53, na.rm = TRUE)) {
     abort_kiln(
-      "value",
-      "`",
-      arg,
-      "` has integers of 2^53 or more, which a tensor can't hold exactly."
+      "value", "`", arg, "` has integers of 2^53 or more, which a tensor can't hold exactly."
     )
   }
   array(doubles, extents(data))

@@ -10,8 +10,7 @@
 
 abort_traced_value <- function() {
   abort_kiln(
-    "argument",
-    "A compiled function can't read a tensor's values, or branch on them.",
+    "argument", "A compiled function can't read a tensor's values, or branch on them.",
     hint = "Use `ag_ifelse()`, or return the tensor. Wrap an argument in `I()` to keep it plain."
   )
 }
@@ -53,10 +52,7 @@ explain_branching <- function(error) {
 add_step <- function(name, operands, parameters, types) {
   trace <- the$trace
   step <- list(
-    name = name,
-    operands = operands,
-    parameters = as.numeric(parameters),
-    dtype = types[[1L]]$dtype
+    name = name, operands = operands, parameters = as.numeric(parameters), dtype = types[[1L]]$dtype
   )
   trace$steps[[length(trace$steps) + 1L]] <- step
   lapply(types, function(type) {
@@ -115,8 +111,7 @@ trace_read <- function(state, name) {
 trace_write <- function(state, name) {
   if (isTRUE(state$argument)) {
     abort_kiln(
-      "argument",
-      "A compiled function can't assign to an argument that is not a parameter."
+      "argument", "A compiled function can't assign to an argument that is not a parameter."
     )
   }
   note_slot(state, name)

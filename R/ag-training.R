@@ -15,12 +15,7 @@
 #' for (batch in loader$epoch()) print(dim(batch$x))
 #' @export
 ag_dataloader <- function(
-  x,
-  y = NULL,
-  batch_size = 32L,
-  shuffle = TRUE,
-  col_major = TRUE,
-  drop_last = FALSE
+  x, y = NULL, batch_size = 32L, shuffle = TRUE, col_major = TRUE, drop_last = FALSE
 ) {
   batch_size <- check_count(batch_size)
   check_flag(shuffle)
@@ -88,16 +83,8 @@ ag_dataloader <- function(
 #' fit <- dp_train(function() ag_linear(2, 2), batches, ag_mse_loss, n_gpu = 2, lr = 0.1)
 #' @export
 dp_train <- function(
-  make_model,
-  data,
-  loss_fn = NULL,
-  forward_fn = NULL,
-  target_fn = NULL,
-  n_gpu = NULL,
-  n_iter = 10L,
-  lr = 0.001,
-  max_norm = Inf,
-  verbose = 10L
+  make_model, data, loss_fn = NULL, forward_fn = NULL, target_fn = NULL, n_gpu = NULL, n_iter = 10L,
+  lr = 0.001, max_norm = Inf, verbose = 10L
 ) {
   if (!is.list(data) || length(data) == 0L) {
     abort_must_be("data", "a list of samples", data)

@@ -81,10 +81,7 @@ check_no_dots <- function(...) {
   if (...length() > 0L) {
     names <- ...names() %||% ""
     abort_kiln(
-      "argument",
-      "Unknown argument: ",
-      format_names(replace(names, names == "", "...")),
-      "."
+      "argument", "Unknown argument: ", format_names(replace(names, names == "", "...")), "."
     )
   }
 }

@@ -1,50 +1,10 @@
 # A formula's terms are kept as text and see only columns and these functions. So a saved model
 # carries no code or environment, and a row's features never depend on the other rows.
 formula_functions <- c(
-  "(",
-  "+",
-  "-",
-  "*",
-  "/",
-  "^",
-  "%%",
-  "%/%",
-  "<",
-  ">",
-  "<=",
-  ">=",
-  "==",
-  "!=",
-  "&",
-  "|",
-  "!",
-  "%in%",
-  "c",
-  "cbind",
-  "I",
-  "abs",
-  "sqrt",
-  "exp",
-  "expm1",
-  "log",
-  "log1p",
-  "log2",
-  "log10",
-  "sin",
-  "cos",
-  "tanh",
-  "floor",
-  "ceiling",
-  "round",
-  "sign",
-  "pmin",
-  "pmax",
-  "ifelse",
-  "is.na",
-  "factor",
-  "as.factor",
-  "as.character",
-  "as.logical"
+  "(", "+", "-", "*", "/", "^", "%%", "%/%", "<", ">", "<=", ">=", "==", "!=", "&", "|", "!",
+  "%in%", "c", "cbind", "I", "abs", "sqrt", "exp", "expm1", "log", "log1p", "log2", "log10", "sin",
+  "cos", "tanh", "floor", "ceiling", "round", "sign", "pmin", "pmax", "ifelse", "is.na", "factor",
+  "as.factor", "as.character", "as.logical"
 )
 
 # Text for the predictors and the response.
@@ -58,8 +18,7 @@ formula_terms <- function(formula, data) {
   terms <- stats::terms(formula, data = data)
   if (any(attr(terms, "order") > 1L) || !is.null(attr(terms, "offset"))) {
     abort_kiln(
-      "argument",
-      "The formula has an interaction or an offset.",
+      "argument", "The formula has an interaction or an offset.",
       hint = "A network finds interactions itself, so join the predictors with `+`."
     )
   }
@@ -79,12 +38,7 @@ evaluate_terms <- function(terms, data, arg) {
     unknown <- setdiff(all.names(calls[[i]]), c(formula_functions, variables, "pi"))
     if (length(unknown) > 0L) {
       abort_kiln(
-        "argument",
-        "The formula's `",
-        terms[i],
-        "` calls ",
-        format_names(unknown),
-        ".",
+        "argument", "The formula's `", terms[i], "` calls ", format_names(unknown), ".",
         hint = "Terms may use only arithmetic on each row. Add this one to the data as a column."
       )
     }

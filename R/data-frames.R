@@ -10,16 +10,9 @@ column_kind <- function(column, name, arg) {
   if (inherits(column, "POSIXt")) {
     return("time")
   }
-  if (!(is.numeric(column) || is.logical(column)) || inherits(column, "integer64")) {
+  if (!is_plain_numbers(column)) {
     abort_kiln(
-      "type",
-      "Column `",
-      name,
-      "` of `",
-      arg,
-      "` is <",
-      class(column)[1L],
-      ">.",
+      "type", "Column `", name, "` of `", arg, "` is <", class(column)[1L], ">.",
       hint = "Columns may be numeric, logical, factor, character, Date or POSIXct."
     )
   }
@@ -70,15 +63,7 @@ column_features <- function(column, code, name, arg) {
   found <- column_kind(column, name, arg)
   if (found != kind && !all(is.na(column))) {
     abort_kiln(
-      "type",
-      "Column `",
-      name,
-      "` of `",
-      arg,
-      "` is a ",
-      found,
-      ", but the model expects a ",
-      kind,
+      "type", "Column `", name, "` of `", arg, "` is a ", found, ", but the model expects a ", kind,
       "."
     )
   }

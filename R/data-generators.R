@@ -15,7 +15,8 @@
 #' @param channels 3 for colour or 1 for grey.
 #' @param chunk_size The number of images to read at a time.
 #' @param shuffle Whether to mix the files, once, using R's generator.
-#' @return A generator, with the `files` in the order it reads them and their `labels` as attributes.
+#' @return A generator, with the `files` in the order it reads them and their `labels` as
+#'   attributes.
 #' @examples
 #' chunks <- function(i) {
 #'   x <- matrix(rnorm(200), 100)
@@ -91,7 +92,7 @@ generator_reader <- function(generator, least = 2L) {
   held <- new.env(parent = emptyenv())
   function(index, peek = FALSE) {
     parts <- held$parts %||% if (length(formals(generator)) > 0L) generator(index) else generator()
-    held$parts <- if (peek) parts
+    assign("parts", if (peek) parts, held)
     if (is.null(parts) && index == 1L) {
       abort_kiln("shape", "The generator gave no data.")
     }

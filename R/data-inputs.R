@@ -1,7 +1,8 @@
 # From the user's `x` to sources: lists that tell the engine where each feature lies in R's memory.
 #
-# An input's `encoding` is learnt at the first fit. It has `names`, the columns of a table; `columns`,
-# how each is coded if some are not plain numbers; `terms`, from a formula; `center` and `scale`.
+# An input's `encoding` is learnt at the first fit. It has `names`, the columns of a table;
+# `columns`, how each is coded if some are not plain numbers; `terms`, from a formula; `center` and
+# `scale`.
 
 is_sparse <- function(x) isS4(x) && inherits(x, "sparseMatrix")
 
@@ -18,27 +19,28 @@ split_inputs <- function(model, x, arg) {
 
 # Tables that are not numeric matrices become data frames.
 standard_form <- function(x, arg) {
-  if (is.numeric(x) && !is.object(x) || is.data.frame(x) || is_sparse(x)) {
+  if (is.data.frame(x) || is_sparse(x)) {
     return(x)
   }
-  if (isS4(x) && inherits(x, "Matrix")) {
+  if (is_matrix_package(x)) {
     x <- as.matrix(x)
   }
-  if (is.atomic(x) && length(x) > 0L && is.null(dim(x)) && (is.object(x) || is.character(x))) {
+  if (is_coded_column(x)) {
     return(list2DF(list(x = x)))
   }
-  if (!(is.numeric(x) || is.logical(x)) || inherits(x, "integer64")) {
+  if (!is_plain_numbers(x)) {
     abort_kiln(
-      "type",
-      "`",
-      arg,
-      "` must be a numeric array or a data frame, not ",
-      format_value(x),
-      "."
+      "type", "`", arg, "` must be a numeric array or a data frame, not ", format_value(x), "."
     )
   }
   x
 }
+
+is_matrix_package <- function(x) isS4(x) && inherits(x, "Matrix")
+
+is_coded_column <- function(x) is.atomic(x) && is.null(dim(x)) && (is.object(x) || is.character(x))
+
+is_plain_numbers <- function(x) (is.numeric(x) || is.logical(x)) && !inherits(x, "integer64")
 
 usable_names <- function(names) {
   if (!anyNA(names) && all(nzchar(names)) && !anyDuplicated(names)) names
@@ -106,16 +108,8 @@ input_sources <- function(model, x, arg = "x") {
 check_same_rows <- function(source, first) {
   if (source$rows != first$rows) {
     abort_kiln(
-      "shape",
-      "`",
-      source$name,
-      "` has ",
-      format_count(source$rows),
-      " rows, but `",
-      first$name,
-      "` has ",
-      format_count(first$rows),
-      "."
+      "shape", "`", source$name, "` has ", format_count(source$rows), " rows, but `", first$name,
+      "` has ", format_count(first$rows), "."
     )
   }
 }
@@ -177,14 +171,7 @@ check_sample_shape <- function(given, shape, arg) {
     abort_kiln("shape", "`", arg, "` has ", given, " columns, but the model has ", shape, ".")
   }
   abort_kiln(
-    "shape",
-    "`",
-    arg,
-    "` must be N x ",
-    format_shape(shape),
-    ", not N x ",
-    format_shape(given),
-    "."
+    "shape", "`", arg, "` must be N x ", format_shape(shape), ", not N x ", format_shape(given), "."
   )
 }
 
@@ -214,8 +201,7 @@ feature_scales <- function(source, encoding, rows, standardize) {
   }
   if (length(source$shape) > 1L) {
     abort_kiln(
-      "argument",
-      "`standardize` is for tables.",
+      "argument", "`standardize` is for tables.",
       hint = "Use `ggml_layer_normalization()` for images and sequences."
     )
   }
@@ -249,11 +235,7 @@ center_and_scale <- function(x, rows) {
 new_table <- function(source) {
   cpp_table(source) %||%
     abort_kiln(
-      "value",
-      "`",
-      source$name,
-      "` has missing or infinite values in ",
-      incomplete_part(source),
+      "value", "`", source$name, "` has missing or infinite values in ", incomplete_part(source),
       ".",
       hint = "Remove those rows or fill them in."
     )

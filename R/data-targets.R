@@ -17,10 +17,10 @@ standard_target <- function(y, arg) {
   if (is.data.frame(y)) {
     y <- if (length(y) == 1L) y[[1L]] else as.matrix(y)
   }
-  if (isS4(y) && inherits(y, "Matrix")) {
+  if (is_matrix_package(y)) {
     y <- as.matrix(y)
   }
-  if (!is_labels(y) && !is.numeric(y) || inherits(y, "integer64")) {
+  if (!is_labels(y) && !is_plain_numbers(y)) {
     abort_kiln("type", "`", arg, "` must be numeric or a factor, not ", format_value(y), ".")
   }
   if (length(dim(y)) < 2L && is_labels(y)) {
@@ -66,12 +66,7 @@ target_levels <- function(y, classes, loss) {
   }
   if (length(levels) != max(classes, 2L)) {
     abort_kiln(
-      "shape",
-      "`y` has ",
-      length(levels),
-      " classes, but the output has ",
-      classes,
-      " units."
+      "shape", "`y` has ", length(levels), " classes, but the output has ", classes, " units."
     )
   }
   levels
@@ -104,12 +99,8 @@ class_numbers <- function(y, target, classes, loss, arg) {
   codes <- level_codes(y, levels)
   if (any(codes == 0L, na.rm = TRUE)) {
     abort_kiln(
-      "value",
-      "`",
-      arg,
-      "` has classes that the model was not fitted with: ",
-      format_names(unique(as.character(y[which(codes == 0L)])), "\""),
-      "."
+      "value", "`", arg, "` has classes that the model was not fitted with: ",
+      format_names(unique(as.character(y[which(codes == 0L)])), "\""), "."
     )
   }
   matrix(codes - 1L, ncol = 1L)

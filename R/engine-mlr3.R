@@ -107,20 +107,10 @@ learner_class <- function(task_type) {
           param_set = learner_parameters(),
           predict_types = c("response", if (classifies) "prob"),
           feature_types = c(
-            "logical",
-            "integer",
-            "numeric",
-            "character",
-            "factor",
-            "ordered",
-            "POSIXct",
-            "Date"
+            "logical", "integer", "numeric", "character", "factor", "ordered", "POSIXct", "Date"
           ),
           properties = c(
-            "weights",
-            "validation",
-            "internal_tuning",
-            "marshal",
+            "weights", "validation", "internal_tuning", "marshal",
             if (classifies) c("twoclass", "multiclass")
           ),
           packages = "kiln",

@@ -6,21 +6,12 @@ register_parsnip <- function(...) {
     register_parsnip_mode(mode)
   }
   own_names <- c(
-    hidden_units = "hidden_layers",
-    penalty = "penalty",
-    dropout = "dropout",
-    epochs = "epochs",
-    activation = "activation",
-    learn_rate = "learning_rate"
+    hidden_units = "hidden_layers", penalty = "penalty", dropout = "dropout", epochs = "epochs",
+    activation = "activation", learn_rate = "learning_rate"
   )
   for (name in names(own_names)) {
     parsnip::set_model_arg(
-      "mlp",
-      "ggml",
-      name,
-      own_names[[name]],
-      list(pkg = "dials", fun = name),
-      FALSE
+      "mlp", "ggml", name, own_names[[name]], list(pkg = "dials", fun = name), FALSE
     )
   }
 }
@@ -34,10 +25,8 @@ register_parsnip_mode <- function(mode) {
     mode,
     "ggml",
     list(
-      interface = "formula",
-      protect = c("formula", "data", "weights"),
-      func = c(pkg = "kiln", fun = "kiln_mlp_formula"),
-      defaults = list()
+      interface = "formula", protect = c("formula", "data", "weights"),
+      func = c(pkg = "kiln", fun = "kiln_mlp_formula"), defaults = list()
     )
   )
   # kiln encodes factors itself, without building a model matrix.
@@ -46,9 +35,7 @@ register_parsnip_mode <- function(mode) {
     mode,
     "ggml",
     list(
-      predictor_indicators = "none",
-      compute_intercept = FALSE,
-      remove_intercept = FALSE,
+      predictor_indicators = "none", compute_intercept = FALSE, remove_intercept = FALSE,
       allow_sparse_x = FALSE
     )
   )

@@ -31,27 +31,10 @@
 #' predict(fitted, iris[c(1, 150), ], type = "prob")
 #' @export
 kiln_mlp <- function(
-  x,
-  y,
-  weights = NULL,
-  hidden_layers = c(128L, 64L),
-  epochs = NULL,
-  batch_size = 32L,
-  dropout = 0.2,
-  activation = "relu",
-  optimizer = "adam",
-  learning_rate = 0.001,
-  penalty = 0,
-  max_grad_norm = Inf,
-  validation_split = 0,
-  validation_data = NULL,
-  patience = NULL,
-  verbose = 0L,
-  backend = "auto",
-  callbacks = list(),
-  seed = NULL,
-  model_fn = NULL,
-  training_fn = NULL
+  x, y, weights = NULL, hidden_layers = c(128L, 64L), epochs = NULL, batch_size = 32L,
+  dropout = 0.2, activation = "relu", optimizer = "adam", learning_rate = 0.001, penalty = 0,
+  max_grad_norm = Inf, validation_split = 0, validation_data = NULL, patience = NULL, verbose = 0L,
+  backend = "auto", callbacks = list(), seed = NULL, model_fn = NULL, training_fn = NULL
 ) {
   started <- Sys.time()
   if (!is.null(seed)) {

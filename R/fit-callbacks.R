@@ -84,11 +84,7 @@ improvement_watch <- function(key, monitor, min_delta, mode) {
 #'   )
 #' @export
 ggml_callback_early_stopping <- function(
-  monitor = "val_loss",
-  patience = 5,
-  min_delta = 0,
-  mode = "auto",
-  restore_best_weights = FALSE
+  monitor = "val_loss", patience = 5, min_delta = 0, mode = "auto", restore_best_weights = FALSE
 ) {
   key <- rlang::hash(list("early stopping", monitor, patience, min_delta, mode))
   waited <- improvement_watch(key, monitor, min_delta, mode)
@@ -120,11 +116,7 @@ with_best_weights <- function(model, state) {
 #' @rdname ggml_callback_early_stopping
 #' @export
 ggml_callback_checkpoint <- function(
-  path,
-  every = 1L,
-  best_only = FALSE,
-  monitor = "val_loss",
-  mode = "auto"
+  path, every = 1L, best_only = FALSE, monitor = "val_loss", mode = "auto"
 ) {
   check_folder_of(path)
   every <- check_count(every)

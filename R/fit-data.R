@@ -1,6 +1,6 @@
 # A chunk is samples that the engine holds: `tables` of inputs, targets and perhaps row weights, and
-# the range of `rows` to use. Training and evaluation see data as a feed: a function that passes each
-# of its chunks to a visitor.
+# the range of `rows` to use. Training and evaluation see data as a feed: a function that passes
+# each of its chunks to a visitor.
 
 # Handles go into `pool`, an environment, so that they can be freed however the call ends.
 pooled <- function(handle, pool) {

@@ -21,9 +21,7 @@ run_epochs <- function(model, session, feeds, plan) {
     now <- session_model(session, model, with_state)
     now$history <- new_history(state$logs)
     now$resume <- list(
-      learning_rate = current_rate(state$lr_ud),
-      memory = state$memory,
-      stop = isTRUE(state$stop)
+      learning_rate = current_rate(state$lr_ud), memory = state$memory, stop = isTRUE(state$stop)
     )
     now
   }

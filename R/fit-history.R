@@ -41,9 +41,7 @@ ggml_training_history <- function(object, format = c("wide", "long"), ...) {
   }
   scores <- rep(names(wide)[-1L], each = nrow(wide))
   data.frame(
-    epoch = wide$epoch,
-    metric = sub("^[a-z]+_", "", scores),
-    split = sub("_.*", "", scores),
+    epoch = wide$epoch, metric = sub("^[a-z]+_", "", scores), split = sub("_.*", "", scores),
     value = as.numeric(unlist(wide[-1L]))
   )
 }
@@ -84,30 +82,16 @@ plot.ggml_history <- function(x, ...) {
     columns <- intersect(paste0(c("train_", "val_"), metric), names(table))
     style <- utils::modifyList(
       list(
-        type = if (nrow(table) > 30L) "l" else "o",
-        lty = 1:2,
-        pch = c(16L, 1L),
-        lwd = 2,
-        col = c("#0072B2", "#D55E00"),
-        xlab = "epoch",
-        ylab = metric,
-        xaxt = "n",
-        bty = "l"
+        type = if (nrow(table) > 30L) "l" else "o", lty = 1:2, pch = c(16L, 1L), lwd = 2,
+        col = c("#0072B2", "#D55E00"), xlab = "epoch", ylab = metric, xaxt = "n", bty = "l"
       ),
       list(...)
     )
     do.call(graphics::matplot, c(list(table$epoch, as.matrix(table[columns])), style))
     graphics::axis(1L, unique(pmax(1, round(pretty(table$epoch)))))
     graphics::legend(
-      "bottom",
-      c("training", "validation")[seq_along(columns)],
-      col = style$col,
-      lty = style$lty,
-      lwd = style$lwd,
-      bty = "n",
-      horiz = TRUE,
-      inset = 1,
-      xpd = NA
+      "bottom", c("training", "validation")[seq_along(columns)], col = style$col, lty = style$lty,
+      lwd = style$lwd, bty = "n", horiz = TRUE, inset = 1, xpd = NA
     )
   }
   invisible(x)

@@ -95,12 +95,7 @@ ggml_schedule_warmup <- function(epochs) {
 #' @rdname ggml_schedule_step_decay
 #' @export
 ggml_schedule_reduce_on_plateau <- function(
-  monitor = "val_loss",
-  factor = 0.5,
-  patience = 5,
-  min_lr = 1e-07,
-  min_delta = 1e-04,
-  mode = "auto"
+  monitor = "val_loss", factor = 0.5, patience = 5, min_lr = 1e-07, min_delta = 1e-04, mode = "auto"
 ) {
   key <- rlang::hash(list("plateau", monitor, factor, patience, min_delta, mode))
   waited <- improvement_watch(key, monitor, min_delta, mode)

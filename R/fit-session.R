@@ -11,15 +11,13 @@ last_activation <- function(model, node) {
 check_output_suits_loss <- function(loss, classes, activation) {
   if (classes == 1L && (endsWith(loss, "categorical_crossentropy") || activation == "softmax")) {
     abort_kiln(
-      "shape",
-      "An output of one unit can't use softmax or a categorical `loss`.",
+      "shape", "An output of one unit can't use softmax or a categorical `loss`.",
       hint = "Use \"binary_crossentropy\" with a sigmoid for two classes, or \"mse\" for numbers."
     )
   }
   if (loss == "poisson" && !activation %in% c("exponential", "softplus", "relu", "sigmoid")) {
     abort_kiln(
-      "argument",
-      "The `loss` \"poisson\" needs an output that can't be negative.",
+      "argument", "The `loss` \"poisson\" needs an output that can't be negative.",
       hint = "End with the activation \"exponential\" or \"softplus\"."
     )
   }
@@ -39,17 +37,14 @@ output_goal <- function(model, i, shape) {
   )
   if (!is.null(traced$target_shape)) {
     refuse_arguments(
-      c(metrics = any(metrics != "accuracy")),
-      "when `y` is not shaped like the output"
+      c(metrics = any(metrics != "accuracy")), "when `y` is not shaped like the output"
     )
     metrics <- NULL
   }
   metrics <- c(metrics, setdiff(asked, metric_names))
   list(
     loss = list(
-      name = loss,
-      weight = settings$loss_weights[[i]],
-      delta = settings$huber_delta,
+      name = loss, weight = settings$loss_weights[[i]], delta = settings$huber_delta,
       quantile = settings$quantile
     ),
     functions = traced$functions,
@@ -101,22 +96,11 @@ score_reporter <- function(model, goals) {
 # Takes the session through a feed, training if there is a `learning_rate`. `report` hears of the
 # rows just done and the running loss.
 run_feed <- function(
-  session,
-  feed,
-  batch_size,
-  learning_rate = NULL,
-  shuffle = FALSE,
-  report = NULL
+  session, feed, batch_size, learning_rate = NULL, shuffle = FALSE, report = NULL
 ) {
   feed(function(chunk) {
     cpp_session_begin(
-      session$handle,
-      chunk$tables,
-      chunk$indexed,
-      chunk$rows,
-      batch_size,
-      learning_rate,
-      shuffle
+      session$handle, chunk$tables, chunk$indexed, chunk$rows, batch_size, learning_rate, shuffle
     )
     left <- chunk$rows[2L] - chunk$rows[1L] + 1
     while (left > 0) {

@@ -49,23 +49,9 @@
 #' model$history
 #' @export
 ggml_fit <- function(
-  model,
-  x,
-  y = NULL,
-  epochs = 1,
-  batch_size = 32,
-  validation_split = 0,
-  validation_data = NULL,
-  class_weight = NULL,
-  sample_weight = NULL,
-  verbose = 1,
-  callbacks = list(),
-  shuffle = TRUE,
-  standardize = FALSE,
-  data = NULL,
-  steps_per_epoch = NULL,
-  resume = FALSE,
-  ...
+  model, x, y = NULL, epochs = 1, batch_size = 32, validation_split = 0, validation_data = NULL,
+  class_weight = NULL, sample_weight = NULL, verbose = 1, callbacks = list(), shuffle = TRUE,
+  standardize = FALSE, data = NULL, steps_per_epoch = NULL, resume = FALSE, ...
 ) {
   check_no_dots(...)
   check_compiled(model)
@@ -194,28 +180,12 @@ generics::fit
 #' @rdname ggml_fit
 #' @export
 fit.ggml_model <- function(
-  object,
-  x,
-  y = NULL,
-  epochs = 1L,
-  batch_size = 32L,
-  validation_split = 0,
-  validation_data = NULL,
-  verbose = 1L,
-  callbacks = list(),
-  ...
+  object, x, y = NULL, epochs = 1L, batch_size = 32L, validation_split = 0, validation_data = NULL,
+  verbose = 1L, callbacks = list(), ...
 ) {
   ggml_fit(
-    object,
-    x,
-    y,
-    epochs,
-    batch_size,
-    validation_split,
-    validation_data,
-    verbose = verbose,
-    callbacks = callbacks,
-    ...
+    object, x, y, epochs, batch_size, validation_split, validation_data, verbose = verbose,
+    callbacks = callbacks, ...
   )
 }
 

@@ -1,29 +1,11 @@
 activations <- c(
-  "linear",
-  "relu",
-  "leaky_relu",
-  "elu",
-  "gelu",
-  "silu",
-  "sigmoid",
-  "tanh",
-  "softplus",
-  "softmax",
-  "exponential",
-  swish = "silu"
+  "linear", "relu", "leaky_relu", "elu", "gelu", "silu", "sigmoid", "tanh", "softplus", "softmax",
+  "exponential", swish = "silu"
 )
 
 initializers <- c(
-  "glorot_uniform",
-  "glorot_normal",
-  "he_uniform",
-  "he_normal",
-  "lecun_uniform",
-  "lecun_normal",
-  "random_uniform",
-  "random_normal",
-  "zeros",
-  "ones"
+  "glorot_uniform", "glorot_normal", "he_uniform", "he_normal", "lecun_uniform", "lecun_normal",
+  "random_uniform", "random_normal", "zeros", "ones"
 )
 
 check_activation <- function(activation, arg = "activation") {
@@ -59,20 +41,11 @@ kernel_config <- function(initializer, l1, l2) {
 #' ggml_model_sequential() |> ggml_layer_dense(8, "relu", input_shape = 4, l2 = 1e-4)
 #' @export
 ggml_layer_dense <- function(
-  model,
-  units,
-  activation = NULL,
-  input_shape = NULL,
-  name = NULL,
-  trainable = TRUE,
-  use_bias = TRUE,
-  initializer = NULL,
-  l1 = 0,
-  l2 = 0
+  model, units, activation = NULL, input_shape = NULL, name = NULL, trainable = TRUE,
+  use_bias = TRUE, initializer = NULL, l1 = 0, l2 = 0
 ) {
   config <- list(
-    units = check_count(units),
-    activation = check_activation(activation),
+    units = check_count(units), activation = check_activation(activation),
     use_bias = check_flag(use_bias)
   )
   config <- c(config, kernel_config(initializer, l1, l2))
@@ -146,11 +119,7 @@ ggml_layer_dropout <- function(model, rate, stochastic = TRUE, name = NULL, trai
 #'   ggml_layer_batch_norm()
 #' @export
 ggml_layer_batch_norm <- function(
-  model,
-  eps = 1e-05,
-  name = NULL,
-  trainable = TRUE,
-  momentum = 0.1
+  model, eps = 1e-05, name = NULL, trainable = TRUE, momentum = 0.1
 ) {
   config <- list(eps = check_number(eps, "(0, Inf)"), momentum = check_number(momentum, "(0, 1]"))
   add_layer(model, "batch_norm", config, name, trainable)
@@ -165,12 +134,7 @@ ggml_layer_layer_norm <- function(model, eps = 1e-05, name = NULL, trainable = T
 #' @rdname ggml_layer_batch_norm
 #' @export
 ggml_layer_normalization <- function(
-  model,
-  mean = NULL,
-  variance = NULL,
-  data = NULL,
-  name = NULL,
-  input_shape = NULL
+  model, mean = NULL, variance = NULL, data = NULL, name = NULL, input_shape = NULL
 ) {
   if (!is.null(data)) {
     if (!is.null(c(mean, variance)) || !is.numeric(data) || length(dim(data)) < 2L) {

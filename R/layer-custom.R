@@ -61,10 +61,7 @@ script_for_any_rows <- function(call, shapes, batched, what) {
   general <- if (length(unique(lengths(steps))) == 1L) do.call(Map, c(generalised_step, steps))
   if (is.null(general) || any(lengths(general) == 0L)) {
     abort_kiln(
-      "argument",
-      "`",
-      what,
-      "` must do the same for any number of rows.",
+      "argument", "`", what, "` must do the same for any number of rows.",
       hint = "Avoid loops over rows, and plain vectors with an element for each row."
     )
   }
@@ -93,12 +90,7 @@ with_identity <- function(traced) c(traced, identity = rlang::hash(traced))
 #' ggml_input(8) |> ggml_layer_custom(leaky, weights = list(slope = matrix(0.25, 1, 8)))
 #' @export
 ggml_layer_custom <- function(
-  model,
-  f,
-  weights = list(),
-  input_shape = NULL,
-  name = NULL,
-  trainable = TRUE
+  model, f, weights = list(), input_shape = NULL, name = NULL, trainable = TRUE
 ) {
   f <- match.fun(f)
   if (!is.list(weights) || length(usable_names(names(weights))) != length(weights)) {

@@ -10,20 +10,9 @@ window_config <- function(axes, kernel_size, activation, strides, padding, use_b
 
 conv_layer <- function(type, axes) {
   layer <- function(
-    model,
-    filters,
-    kernel_size,
-    activation = NULL,
-    input_shape = NULL,
-    strides = c(1L, 1L),
-    padding = "valid",
-    name = NULL,
-    trainable = TRUE,
-    dilation = 1L,
-    use_bias = TRUE,
-    initializer = NULL,
-    l1 = 0,
-    l2 = 0
+    model, filters, kernel_size, activation = NULL, input_shape = NULL, strides = c(1L, 1L),
+    padding = "valid", name = NULL, trainable = TRUE, dilation = 1L, use_bias = TRUE,
+    initializer = NULL, l1 = 0, l2 = 0
   ) {
     config <- c(
       list(filters = check_count(filters), dilation = check_sizes(dilation, axes)),
@@ -69,20 +58,9 @@ ggml_layer_conv_2d_transpose <- conv_layer("conv_2d_transpose", 2L)
 #' @rdname ggml_layer_conv_2d
 #' @export
 ggml_layer_depthwise_conv_2d <- function(
-  model,
-  kernel_size,
-  activation = NULL,
-  input_shape = NULL,
-  strides = c(1L, 1L),
-  padding = "valid",
-  name = NULL,
-  trainable = TRUE,
-  depth_multiplier = 1L,
-  dilation = 1L,
-  use_bias = TRUE,
-  initializer = NULL,
-  l1 = 0,
-  l2 = 0
+  model, kernel_size, activation = NULL, input_shape = NULL, strides = c(1L, 1L), padding = "valid",
+  name = NULL, trainable = TRUE, depth_multiplier = 1L, dilation = 1L, use_bias = TRUE,
+  initializer = NULL, l1 = 0, l2 = 0
 ) {
   config <- c(
     list(depth_multiplier = check_count(depth_multiplier), dilation = check_sizes(dilation, 2L)),

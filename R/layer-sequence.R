@@ -18,21 +18,11 @@
 #'   ggml_layer_global_average_pooling_1d()
 #' @export
 ggml_layer_embedding <- function(
-  model,
-  vocab_size,
-  dim,
-  name = NULL,
-  trainable = TRUE,
-  input_shape = NULL,
-  mask_zero = FALSE,
-  initializer = NULL,
-  l1 = 0,
-  l2 = 0
+  model, vocab_size, dim, name = NULL, trainable = TRUE, input_shape = NULL, mask_zero = FALSE,
+  initializer = NULL, l1 = 0, l2 = 0
 ) {
   config <- list(
-    vocab_size = check_count(vocab_size),
-    dim = check_count(dim),
-    mask_zero = check_flag(mask_zero)
+    vocab_size = check_count(vocab_size), dim = check_count(dim), mask_zero = check_flag(mask_zero)
   )
   config <- c(config, kernel_config(initializer, l1, l2))
   add_layer(model, "embedding", config, name, trainable, input_shape)
@@ -41,12 +31,7 @@ ggml_layer_embedding <- function(
 #' @rdname ggml_layer_embedding
 #' @export
 ggml_layer_position_embedding <- function(
-  model,
-  name = NULL,
-  trainable = TRUE,
-  initializer = NULL,
-  l1 = 0,
-  l2 = 0
+  model, name = NULL, trainable = TRUE, initializer = NULL, l1 = 0, l2 = 0
 ) {
   add_layer(model, "position_embedding", kernel_config(initializer, l1, l2), name, trainable)
 }
@@ -60,18 +45,9 @@ ggml_layer_masking <- function(model, mask_value = 0, name = NULL, input_shape =
 
 recurrent_layer <- function(type) {
   function(
-    model,
-    units,
-    return_sequences = FALSE,
-    activation = "tanh",
-    recurrent_activation = "sigmoid",
-    input_shape = NULL,
-    name = NULL,
-    trainable = TRUE,
-    bidirectional = FALSE,
-    initializer = NULL,
-    l1 = 0,
-    l2 = 0
+    model, units, return_sequences = FALSE, activation = "tanh", recurrent_activation = "sigmoid",
+    input_shape = NULL, name = NULL, trainable = TRUE, bidirectional = FALSE, initializer = NULL,
+    l1 = 0, l2 = 0
   ) {
     config <- list(
       units = check_count(units),
@@ -129,18 +105,8 @@ ggml_layer_gru <- recurrent_layer("gru")
 #' ggml_layer_add(list(x, attended))
 #' @export
 ggml_layer_multi_head_attention <- function(
-  model,
-  num_heads,
-  key_dim = NULL,
-  causal = FALSE,
-  dropout = 0,
-  context = NULL,
-  name = NULL,
-  trainable = TRUE,
-  use_bias = TRUE,
-  initializer = NULL,
-  l1 = 0,
-  l2 = 0
+  model, num_heads, key_dim = NULL, causal = FALSE, dropout = 0, context = NULL, name = NULL,
+  trainable = TRUE, use_bias = TRUE, initializer = NULL, l1 = 0, l2 = 0
 ) {
   config <- list(
     num_heads = check_count(num_heads),

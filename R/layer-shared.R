@@ -49,13 +49,7 @@ apply_model <- function(node, model) {
     nodes <- c(
       nodes,
       list(new_node(
-        layer$type,
-        layer$config,
-        nodes[layer$parents],
-        given,
-        layer$trainable,
-        owner,
-        layer$weights
+        layer$type, layer$config, nodes[layer$parents], given, layer$trainable, owner, layer$weights
       ))
     )
   }
@@ -67,10 +61,7 @@ layer_object <- function(add, name, ...) {
   layer <- add(ggml_model_sequential(), name = name, ...)$layers[[1L]]
   structure(
     list(
-      layer_id = new_id(),
-      node_type = layer$type,
-      name = name,
-      config = layer$config,
+      layer_id = new_id(), node_type = layer$type, name = name, config = layer$config,
       trainable = layer$trainable
     ),
     class = "ggml_layer"
@@ -86,50 +77,24 @@ ggml_dense <- function(units, activation = NULL, name = NULL, trainable = TRUE, 
 #' @rdname ggml_apply
 #' @export
 ggml_conv_1d <- function(
-  filters,
-  kernel_size,
-  activation = NULL,
-  strides = 1L,
-  padding = "valid",
-  name = NULL,
-  trainable = TRUE,
-  ...
+  filters, kernel_size, activation = NULL, strides = 1L, padding = "valid", name = NULL,
+  trainable = TRUE, ...
 ) {
   layer_object(
-    ggml_layer_conv_1d,
-    name,
-    filters,
-    kernel_size,
-    activation,
-    strides = strides,
-    padding = padding,
-    trainable = trainable,
-    ...
+    ggml_layer_conv_1d, name, filters, kernel_size, activation, strides = strides,
+    padding = padding, trainable = trainable, ...
   )
 }
 
 #' @rdname ggml_apply
 #' @export
 ggml_conv_2d <- function(
-  filters,
-  kernel_size,
-  activation = NULL,
-  strides = c(1L, 1L),
-  padding = "valid",
-  name = NULL,
-  trainable = TRUE,
-  ...
+  filters, kernel_size, activation = NULL, strides = c(1L, 1L), padding = "valid", name = NULL,
+  trainable = TRUE, ...
 ) {
   layer_object(
-    ggml_layer_conv_2d,
-    name,
-    filters,
-    kernel_size,
-    activation,
-    strides = strides,
-    padding = padding,
-    trainable = trainable,
-    ...
+    ggml_layer_conv_2d, name, filters, kernel_size, activation, strides = strides,
+    padding = padding, trainable = trainable, ...
   )
 }
 
@@ -147,23 +112,12 @@ ggml_embedding <- function(vocab_size, dim, name = NULL, trainable = TRUE, ...) 
 
 recurrent_object <- function(type) {
   function(
-    units,
-    return_sequences = FALSE,
-    activation = "tanh",
-    recurrent_activation = "sigmoid",
-    name = NULL,
-    trainable = TRUE,
-    ...
+    units, return_sequences = FALSE, activation = "tanh", recurrent_activation = "sigmoid",
+    name = NULL, trainable = TRUE, ...
   ) {
     layer_object(
-      recurrent_layer(type),
-      name,
-      units,
-      return_sequences,
-      activation,
-      recurrent_activation,
-      trainable = trainable,
-      ...
+      recurrent_layer(type), name, units, return_sequences, activation, recurrent_activation,
+      trainable = trainable, ...
     )
   }
 }

@@ -1,28 +1,13 @@
 losses <- c(
-  "categorical_crossentropy",
-  "sparse_categorical_crossentropy",
-  "binary_crossentropy",
-  "mse",
-  "mae",
-  "huber",
-  "poisson",
-  "quantile",
-  mean_squared_error = "mse",
-  mean_absolute_error = "mae",
-  crossentropy = "categorical_crossentropy",
-  cross_entropy = "categorical_crossentropy"
+  "categorical_crossentropy", "sparse_categorical_crossentropy", "binary_crossentropy", "mse",
+  "mae", "huber", "poisson", "quantile", mean_squared_error = "mse", mean_absolute_error = "mae",
+  crossentropy = "categorical_crossentropy", cross_entropy = "categorical_crossentropy"
 )
 
 optimizers <- c("adam", "adamw", "sgd", "rmsprop")
 
 metric_names <- c(
-  "accuracy",
-  "mae",
-  "mse",
-  "rmse",
-  "auc",
-  acc = "accuracy",
-  mean_squared_error = "mse",
+  "accuracy", "mae", "mse", "rmse", "auc", acc = "accuracy", mean_squared_error = "mse",
   mean_absolute_error = "mae"
 )
 
@@ -38,16 +23,16 @@ is_classification <- function(loss) endsWith(loss, "crossentropy")
 #'
 #' A loss or metric of your own is a `function(y_true, y_pred)` of tensors with samples first; see
 #' [tensor-syntax]. It returns one number, or values with a row for each sample, which are averaged.
-#' Row weights need the second form. It is traced at the next fit or evaluation, and from then on the
-#' model keeps only its graph. With such a loss, `y` may have any number of columns.
+#' Row weights need the second form. It is traced at the next fit or evaluation, and from then on
+#' the model keeps only its graph. With such a loss, `y` may have any number of columns.
 #' @param model,object A model.
 #' @param optimizer `"adam"`, `"adamw"`, `"sgd"` or `"rmsprop"`. Adam's decay rates are 0.9 and
 #'   0.999, RMSprop's is 0.99, and both add 1e-8 to the denominator.
 #' @param loss `"categorical_crossentropy"`, `"sparse_categorical_crossentropy"`,
-#'   `"binary_crossentropy"`, `"mse"`, `"mae"`, `"huber"`, `"poisson"` or `"quantile"`, or a function. For several
-#'   outputs, one for all or one for each.
-#' @param metrics Any of `"accuracy"`, `"mae"`, `"mse"`, `"rmse"` and `"auc"` (two classes), and named functions.
-#'   Accuracy is always reported, as `NA` for a regression on one column.
+#'   `"binary_crossentropy"`, `"mse"`, `"mae"`, `"huber"`, `"poisson"` or `"quantile"`, or a
+#'   function. For several outputs, one for all or one for each.
+#' @param metrics Any of `"accuracy"`, `"mae"`, `"mse"`, `"rmse"` and `"auc"` (two classes), and
+#'   named functions. Accuracy is always reported, as `NA` for a regression on one column.
 #' @param backend `"auto"` or `"cpu"`.
 #' @param learning_rate The size of each step.
 #' @param weight_decay `"adamw"` shrinks each weight by `learning_rate * weight_decay`. The others
@@ -64,19 +49,9 @@ is_classification <- function(loss) endsWith(loss, "crossentropy")
 #' ggml_default_mlp(4, 3) |> ggml_compile("adamw", learning_rate = 0.01, weight_decay = 0.1)
 #' @export
 ggml_compile <- function(
-  model,
-  optimizer = "adam",
-  loss = "categorical_crossentropy",
-  metrics = c("accuracy"),
-  backend = "auto",
-  learning_rate = 0.001,
-  weight_decay = 0,
-  momentum = 0,
-  max_grad_norm = Inf,
-  accumulation_steps = 1L,
-  loss_weights = NULL,
-  huber_delta = 1,
-  quantile = 0.5
+  model, optimizer = "adam", loss = "categorical_crossentropy", metrics = c("accuracy"),
+  backend = "auto", learning_rate = 0.001, weight_decay = 0, momentum = 0, max_grad_norm = Inf,
+  accumulation_steps = 1L, loss_weights = NULL, huber_delta = 1, quantile = 0.5
 ) {
   if (length(check_model(model)$layers) == 0L) {
     abort_kiln("argument", "`model` has no layers.")
@@ -131,8 +106,7 @@ own_metrics <- function(metrics) {
   reserved <- c(metric_names, "loss", "custom", "n_samples")
   if (length(setdiff(usable_names(names(functions)), reserved)) != length(functions)) {
     abort_kiln(
-      "argument",
-      "Each function in `metrics` needs a name of its own, as in `list(bias = f)`."
+      "argument", "Each function in `metrics` needs a name of its own, as in `list(bias = f)`."
     )
   }
   functions
@@ -172,11 +146,7 @@ generics::compile
 #' @rdname ggml_compile
 #' @export
 compile.ggml_model <- function(
-  object,
-  optimizer = "adam",
-  loss = "categorical_crossentropy",
-  metrics = c("accuracy"),
-  ...
+  object, optimizer = "adam", loss = "categorical_crossentropy", metrics = c("accuracy"), ...
 ) {
   ggml_compile(object, optimizer, loss, metrics, ...)
 }

@@ -50,7 +50,8 @@ read_file <- function(path, kinds) {
 #' @param path The file.
 #' @param backend As in [ggml_compile()]. `NULL` keeps the saved choice.
 #' @param x The result of `ggml_marshal_model()`.
-#' @return The model; invisibly when saving. `ggml_marshal_model()` gives a list with a raw `payload`.
+#' @return The model; invisibly when saving. `ggml_marshal_model()` gives a list with a raw
+#'   `payload`.
 #' @examples
 #' path <- tempfile(fileext = ".kiln")
 #' ggml_default_mlp(4, 3) |> ggml_compile() |> ggml_save_model(path)
@@ -59,8 +60,7 @@ read_file <- function(path, kinds) {
 ggml_save_model <- function(model, path) {
   if (!is.null(check_model(model)$compilation$functions)) {
     abort_kiln(
-      "argument",
-      "`model` has a loss or metric function, and must be fitted before it is saved."
+      "argument", "`model` has a loss or metric function, and must be fitted before it is saved."
     )
   }
   saved <- if (has_shapes(model)) initialized(model) else model

@@ -56,12 +56,8 @@ ggml_input <- function(shape, name = NULL, dtype = "float32") {
   config <- list(shape = check_shape(shape), dtype = check_choice(dtype, c("float32", "int32")))
   structure(
     list(
-      id = new_id(),
-      node_type = "input",
-      config = config,
-      parents = list(),
-      name = unless_null(name, check_string(name)),
-      shape = config$shape
+      id = new_id(), node_type = "input", config = config, parents = list(),
+      name = unless_null(name, check_string(name)), shape = config$shape
     ),
     class = "ggml_tensor_node"
   )

@@ -32,12 +32,7 @@ draw_edge <- function(from, to, at, half) {
   last <- length(path$x)
   graphics::lines(path, col = "grey35")
   graphics::arrows(
-    path$x[last - 1L],
-    path$y[last - 1L],
-    path$x[last],
-    path$y[last],
-    0.06,
-    col = "grey35"
+    path$x[last - 1L], path$y[last - 1L], path$x[last], path$y[last], 0.06, col = "grey35"
   )
 }
 

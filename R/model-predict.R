@@ -103,13 +103,7 @@ predict.ggml_model <- function(object, x, batch_size = 32L, ...) {
 #' ggml_evaluate(model, iris)
 #' @export
 ggml_evaluate <- function(
-  model,
-  x,
-  y = NULL,
-  batch_size = 32,
-  sample_weight = NULL,
-  class_weight = NULL,
-  ...
+  model, x, y = NULL, batch_size = 32, sample_weight = NULL, class_weight = NULL, ...
 ) {
   check_no_dots(...)
   check_compiled(model)

@@ -68,10 +68,7 @@ print.ggml_model <- function(x, ...) {
   print_columns(if (has_shapes(x)) columns else columns[1:2], "Weights")
   if (has_shapes(x)) {
     cat(
-      format_count(sum(table$params)),
-      "weights,",
-      format_count(sum(table$trained)),
-      "trainable\n"
+      format_count(sum(table$params)), "weights,", format_count(sum(table$trained)), "trainable\n"
     )
   }
   cat(model_status(x), "\n", sep = "")

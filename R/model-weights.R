@@ -85,12 +85,7 @@ matched_by_name <- function(x, known, arg) {
   unknown <- c(setdiff(names(x), known), names(x)[duplicated(names(x))])
   if (length(unknown) > 0L) {
     abort_kiln(
-      "argument",
-      "`",
-      arg,
-      "` has an unknown or repeated ",
-      format_names(unknown),
-      ".",
+      "argument", "`", arg, "` has an unknown or repeated ", format_names(unknown), ".",
       hint = paste0("The model has ", format_names(known), ".")
     )
   }
@@ -105,14 +100,8 @@ check_weight <- function(x, current, arg) {
   }
   if (!identical(extents(x), extents(current))) {
     abort_kiln(
-      "shape",
-      "`",
-      arg,
-      "` must be ",
-      format_shape(extents(current)),
-      ", not ",
-      format_shape(extents(x)),
-      "."
+      "shape", "`", arg, "` must be ", format_shape(extents(current)), ", not ",
+      format_shape(extents(x)), "."
     )
   }
   if (!all(fits_float(c(min(x), max(x))))) {
@@ -164,10 +153,7 @@ match_layers <- function(names, model) {
   found <- match(names, layer_names(model))
   if (anyNA(found)) {
     abort_kiln(
-      "argument",
-      "`model` has no layer named ",
-      format_names(names[is.na(found)]),
-      ".",
+      "argument", "`model` has no layer named ", format_names(names[is.na(found)]), ".",
       hint = paste0("It has ", format_names(layer_names(model)), ".")
     )
   }

@@ -3,13 +3,8 @@
 new_model <- function(kind, inputs, layers, outputs) {
   structure(
     list(
-      layers = layers,
-      inputs = inputs,
-      outputs = outputs,
-      compiled = FALSE,
-      compilation = NULL,
-      history = NULL,
-      origin = new.env(parent = emptyenv())
+      layers = layers, inputs = inputs, outputs = outputs, compiled = FALSE, compilation = NULL,
+      history = NULL, origin = new.env(parent = emptyenv())
     ),
     class = c(paste0("ggml_", kind, "_model"), "ggml_model")
   )
@@ -86,14 +81,8 @@ only_output <- function(model) {
 
 new_layer <- function(type, name, config, trainable, parents) {
   list(
-    type = type,
-    name = name,
-    config = config,
-    trainable = trainable,
-    input_shape = NULL,
-    output_shape = NULL,
-    weights = list(),
-    parents = parents
+    type = type, name = name, config = config, trainable = trainable, input_shape = NULL,
+    output_shape = NULL, weights = list(), parents = parents
   )
 }
 
@@ -132,12 +121,8 @@ check_declared_shape <- function(input_shape, actual) {
   }
   if (!identical(input_shape, actual)) {
     abort_kiln(
-      "shape",
-      "`input_shape` is ",
-      format_shape(input_shape),
-      ", but this layer receives ",
-      format_shape(actual),
-      "."
+      "shape", "`input_shape` is ", format_shape(input_shape), ", but this layer receives ",
+      format_shape(actual), "."
     )
   }
 }
@@ -180,12 +165,8 @@ add_layer <- function(to, type, config, name, trainable, input_shape = NULL) {
 #' ggml_default_mlp(4, 3, hidden_layers = 16)
 #' @export
 ggml_default_mlp <- function(
-  n_features,
-  n_out,
-  task_type = c("classif", "regr"),
-  hidden_layers = c(128L, 64L),
-  activation = "relu",
-  dropout = 0.2
+  n_features, n_out, task_type = c("classif", "regr"), hidden_layers = c(128L, 64L),
+  activation = "relu", dropout = 0.2
 ) {
   task_type <- if (missing(task_type)) "classif" else check_choice(task_type, c("classif", "regr"))
   dropout <- check_number(dropout, "[0, 1)")

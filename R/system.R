@@ -32,7 +32,8 @@ ggml_cpu_features <- function() {
 
 #' Make fits repeatable
 #'
-#' kiln draws its seeds from R's generator, so this is [set.seed()], except that `NULL` does nothing.
+#' kiln draws its seeds from R's generator, so this is [set.seed()], except that `NULL` does
+#' nothing.
 #' @param seed A whole number, or `NULL`.
 #' @return `seed`, invisibly.
 #' @examples
@@ -51,12 +52,7 @@ check_backend <- function(backend, arg = "backend") {
   backend <- check_choice(backend, c("auto", "cpu", "gpu", "cuda", "vulkan", "opencl"), arg)
   if (!backend %in% c("auto", "cpu")) {
     abort_kiln(
-      "device",
-      "`",
-      arg,
-      "` is \"",
-      backend,
-      "\", but this version of kiln has no GPU back end.",
+      "device", "`", arg, "` is \"", backend, "\", but this version of kiln has no GPU back end.",
       hint = "Use \"cpu\" or \"auto\"."
     )
   }

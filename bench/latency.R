@@ -16,9 +16,7 @@ data <- random_data(workloads$tabular, 64L)
 model <- ggml_fit(ggml_compile(workload_model(workloads$tabular)), data$x, data$y, verbose = 0)
 row <- data$x[1L, , drop = FALSE]
 stopifnot(all.equal(
-  ggml_predict(model, row)[1L, ],
-  ggml_predict(model, data$x)[1L, ],
-  tolerance = 1e-6
+  ggml_predict(model, row)[1L, ], ggml_predict(model, data$x)[1L, ], tolerance = 1e-6
 ))
 times <- replicate(
   21L,
@@ -31,7 +29,9 @@ times <- replicate(
 cat(sprintf("One row of the tabular model: %.0f microseconds (target 50)\n\n", 1e3 * median(times)))
 
 cat(
-  "| Model | Compile, ms | f32 data, MB | Peak in 1 epoch, MB | In 5 epochs, MB |\n|---|--:|--:|--:|--:|\n"
+  "| Model | Compile, ms | f32 data, MB | Peak in 1 epoch, MB | In 5 epochs, MB |\n",
+  "|---|--:|--:|--:|--:|\n",
+  sep = ""
 )
 for (workload in workloads) {
   building <- seconds(model <- ggml_compile(workload_model(workload)))
@@ -57,11 +57,7 @@ for (workload in workloads) {
     0
   )
   cat(sprintf(
-    "| %s | %.0f | %.0f | %.0f | %.0f |\n",
-    workload$name,
-    1e3 * compiling,
-    length(data$x) * 4 / 2^20,
-    peaks[1L],
-    peaks[2L]
+    "| %s | %.0f | %.0f | %.0f | %.0f |\n", workload$name, 1e3 * compiling,
+    length(data$x) * 4 / 2^20, peaks[1L], peaks[2L]
   ))
 }

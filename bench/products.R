@@ -36,9 +36,7 @@ for (s in shapes) {
   a <- matrix(rnorm(s[1L] * s[2L]), s[1L])
   b <- matrix(rnorm(s[2L] * s[3L]), s[2L])
   compare(
-    paste(as.integer(s), collapse = " x "),
-    2 * prod(s),
-    function() ggml_matmul(a, b),
+    paste(as.integer(s), collapse = " x "), 2 * prod(s), function() ggml_matmul(a, b),
     function() a %*% b
   )
 }

@@ -17,9 +17,7 @@ threads <- ggml_set_n_threads(setting("THREADS", 2L))
 epochs <- setting("EPOCHS", 10L)
 if (Sys.getenv("KILN_ISA") == "avx2") {
   Sys.setenv(
-    ATEN_CPU_CAPABILITY = "avx2",
-    ONEDNN_MAX_CPU_ISA = "AVX2",
-    MKL_ENABLE_INSTRUCTIONS = "AVX2"
+    ATEN_CPU_CAPABILITY = "avx2", ONEDNN_MAX_CPU_ISA = "AVX2", MKL_ENABLE_INSTRUCTIONS = "AVX2"
   )
 }
 

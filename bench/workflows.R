@@ -39,11 +39,7 @@ searching <- seconds(Map(
         rows <- which(folds != fold)
         held <- which(folds == fold)
         fitted <- kiln_mlp(
-          frame[rows, 1:20],
-          y[rows],
-          hidden_layers = units,
-          learning_rate = rate,
-          epochs = 20
+          frame[rows, 1:20], y[rows], hidden_layers = units, learning_rate = rate, epochs = 20
         )
         mean(predict(fitted, frame[held, ])$.pred_class == y[held])
       },

@@ -16,12 +16,7 @@ read_workloads <- function(path) {
 
 normed_conv <- function(x, filters, size, stride) {
   kiln::ggml_layer_conv_2d(
-    x,
-    filters,
-    size,
-    strides = stride,
-    padding = "same",
-    use_bias = FALSE
+    x, filters, size, strides = stride, padding = "same", use_bias = FALSE
   ) |>
     kiln::ggml_layer_batch_norm()
 }

@@ -1,5 +1,5 @@
-# Trains a small convolutional network on Fashion-MNIST (Xiao, Rasul and Vollgraf, 2017), as packaged
-# in Debian's dataset-fashion-mnist.
+# Trains a small convolutional network on Fashion-MNIST (Xiao, Rasul and Vollgraf, 2017), as
+# packaged in Debian's dataset-fashion-mnist.
 library(kiln)
 
 read_bytes <- function(name, header, count) {
@@ -36,13 +36,7 @@ print(model)
 
 timing <- system.time(
   model <- ggml_fit(
-    model,
-    train$x,
-    train$y,
-    epochs = 6,
-    batch_size = 64,
-    validation_split = 0.05,
-    verbose = 2,
+    model, train$x, train$y, epochs = 6, batch_size = 64, validation_split = 0.05, verbose = 2,
     callbacks = list(ggml_schedule_cosine_decay())
   )
 )

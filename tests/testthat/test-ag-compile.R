@@ -4,10 +4,7 @@ test_that("a compiled training step equals the eager one, through every kind of 
   train <- function(prepare) {
     set.seed(1)
     model <- ag_sequential(
-      ag_linear(3, 5, "relu"),
-      ag_batch_norm(5),
-      ag_dropout(0.2),
-      ag_linear(5, 2)
+      ag_linear(3, 5, "relu"), ag_batch_norm(5), ag_dropout(0.2), ag_linear(5, 2)
     )
     optimizer <- optimizer_adam(model$parameters()[-2], 0.01)
     scheduler <- lr_scheduler_step(optimizer, 3, 0.9)
@@ -45,10 +42,7 @@ test_that("a compiled training step equals the eager one, through every kind of 
       losses[i] <- as.numeric(step(random_array(3, rows), rep_len(0:1, rows)))
     }
     list(
-      losses,
-      lapply(optimizer$params, as.array),
-      model$layers[[2]]$running_var,
-      optimizer$t,
+      losses, lapply(optimizer$params, as.array), model$layers[[2]]$running_var, optimizer$t,
       optimizer$lr
     )
   }

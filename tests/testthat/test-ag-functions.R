@@ -51,11 +51,7 @@ test_that("losses take targets in every form", {
   one_hot <- diag(3)[, classes + 1]
   exact <- function(z) -mean(log(softmax(t(z)))[cbind(1:4, classes + 1)])
   for (target in list(
-    classes,
-    t(classes),
-    factor(classes),
-    one_hot,
-    one_hot == 1,
+    classes, t(classes), factor(classes), one_hot, one_hot == 1,
     `storage.mode<-`(one_hot, "integer")
   )) {
     expect_operation(function(z) ag_softmax_cross_entropy_loss(z, target), x, reference = exact)
@@ -73,9 +69,7 @@ test_that("convolution and pooling follow their definitions", {
   windows <- function(x, size, strides, f) {
     counts <- (dim(x)[2:3] - size) %/% strides + 1
     at <- expand.grid(
-      i = seq_len(counts[1]) - 1,
-      j = seq_len(counts[2]) - 1,
-      n = seq_len(dim(x)[4])
+      i = seq_len(counts[1]) - 1, j = seq_len(counts[2]) - 1, n = seq_len(dim(x)[4])
     )
     values <- mapply(
       function(i, j, n) {
@@ -119,10 +113,7 @@ test_that("densities agree with the stats package, on and off their support", {
     list(ag_dpois, dpois, counts, lambda = 2.5),
     list(ag_dnbinom, dnbinom, counts, size = 1.5, mu = 3),
     list(
-      function(x, ...) ag_dbinom(x, 4, ...),
-      function(x, ...) dbinom(x, 4, ...),
-      counts,
-      prob = 0.3
+      function(x, ...) ag_dbinom(x, 4, ...), function(x, ...) dbinom(x, 4, ...), counts, prob = 0.3
     )
   )
   for (case in cases) {

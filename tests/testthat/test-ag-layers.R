@@ -19,9 +19,7 @@ test_that("layers follow their definitions, with gradients", {
   expect_identical(dim(attention$forward(x[, 1:2], x)), c(4L, 2L))
   model <- ag_sequential(ag_embedding(5, 4), attention, ag_batch_norm(4), linear)
   expect_true(ag_gradcheck(
-    function(p) sum(model$forward(c(1, 3, 1, 0))^2),
-    model$parameters(),
-    quiet = TRUE
+    function(p) sum(model$forward(c(1, 3, 1, 0))^2), model$parameters(), quiet = TRUE
   ))
   expect_identical(names(model$parameters())[c(1, 10)], c("layer1_weight", "layer4_b"))
 })
@@ -32,8 +30,7 @@ test_that("batch norm standardises, keeps statistics, and passes no gradient thr
   y <- with_grad_tape(layer$forward(input))
   expect_tensor(y, (x - rowMeans(x)) / sqrt(apply(x, 1, var) * 5 / 6 + 1e-5))
   expect_equal(
-    cbind(layer$running_mean, layer$running_var),
-    cbind(rowMeans(x), 1 + apply(x, 1, var)) / 2
+    cbind(layer$running_mean, layer$running_var), cbind(rowMeans(x), 1 + apply(x, 1, var)) / 2
   )
   expect_tensor(
     ag_eval(layer)$forward(x),
@@ -51,8 +48,7 @@ test_that("evaluation mode reaches nested and home-made models", {
   model <- ag_sequential(ag_sequential(list(forward = function(x) inner$forward(x))))
   ones <- matrix(1, 100, 100)
   expect_equal(
-    c(table(as.array(model$forward(ones)))),
-    c(`0` = 2500, `1.33333333333333` = 7500),
+    c(table(as.array(model$forward(ones)))), c(`0` = 2500, `1.33333333333333` = 7500),
     tolerance = 0.03
   )
   expect_tensor(ag_eval(model)$forward(ones), ones)
@@ -73,8 +69,7 @@ test_that("the loader gives every sample once, in columns", {
 test_that("models save and load, in evaluation mode", {
   path <- withr::local_tempfile()
   model <- ag_sequential(
-    ag_linear(4, 4, "relu"),
-    ag_sequential(ag_batch_norm(4), ag_dropout(0.5)),
+    ag_linear(4, 4, "relu"), ag_sequential(ag_batch_norm(4), ag_dropout(0.5)),
     ag_multihead_attention(4, 2)
   )
   model$forward(x)
@@ -96,12 +91,7 @@ test_that("replicas together equal one larger batch", {
     withr::with_seed(
       1,
       dp_train(
-        function() ag_linear(4, 4),
-        data,
-        ag_mse_loss,
-        n_gpu = replicas,
-        lr = 0.1,
-        max_norm = 0.5,
+        function() ag_linear(4, 4), data, ag_mse_loss, n_gpu = replicas, lr = 0.1, max_norm = 0.5,
         verbose = 0
       )
     )

@@ -19,10 +19,7 @@ test_that("operators agree with base R, with gradients", {
 test_that("operators follow R's rules for NA, NaN and Inf", {
   pairs <- expand.grid(x = awkward, y = awkward)
   for (name in c(
-    methods::getGroupMembers("Arith"),
-    methods::getGroupMembers("Compare"),
-    "&",
-    "|"
+    methods::getGroupMembers("Arith"), methods::getGroupMembers("Compare"), "&", "|"
   )) {
     # R warns of lost accuracy in the remainder of a huge quotient.
     kept <- if (startsWith(name, "%")) pairs[!pairs$y %in% 1e-8, ] else pairs
@@ -67,7 +64,7 @@ test_that("summaries agree with base R", {
 test_that("subscripts read and assign as in base R", {
   readers <- list(
     function(x) x[2, , ],
-    function(x) x[,, -1],
+    function(x) x[, , -1],
     function(x) x[, c(TRUE, FALSE, TRUE), c(4, 4, 1)],
     function(x) x[1, 2, 3],
     function(x) x[, 1, , drop = FALSE],

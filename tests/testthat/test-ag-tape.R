@@ -44,11 +44,8 @@ test_that("derivatives drive R's optimisers to glm's estimates and standard erro
   deviance <- function(b, x) -sum(ag_dbinom(mtcars$am, 1, ag_sigmoid(x %*% b), log = TRUE))
   x <- model.matrix(reference)
   best <- nlminb(
-    coef(reference) * 0,
-    function(b, x) as.numeric(deviance(b, x)),
-    ag_grad(deviance),
-    ag_hessian(deviance),
-    x = x
+    coef(reference) * 0, function(b, x) as.numeric(deviance(b, x)), ag_grad(deviance),
+    ag_hessian(deviance), x = x
   )
   expect_equal(best$par, coef(reference), tolerance = 1e-6)
   expect_equal(
@@ -66,9 +63,7 @@ test_that("Hessians pass through factorisations", {
     sum(backsolve(chol(k), sin(1:5), transpose = TRUE)^2) + determinant(k)$modulus + sum(solve(k))
   }
   expect_equal(
-    ag_hessian(f)(c(0.3, 2)),
-    optimHess(c(0.3, 2), function(p) c(f(p))),
-    tolerance = 1e-5
+    ag_hessian(f)(c(0.3, 2)), optimHess(c(0.3, 2), function(p) c(f(p))), tolerance = 1e-5
   )
 })
 

@@ -6,10 +6,7 @@ y <- random_array(50, 2)
 test_that("a custom layer and loss train as the built-in ones do, and are saved as graph", {
   start <- list(kernel = random_array(3, 2), bias = t(c(0.1, 0.2)))
   own <- ggml_layer_custom(
-    ggml_model_sequential(),
-    function(x, w) tanh(x %*% w$kernel + w$bias),
-    start,
-    input_shape = 3
+    ggml_model_sequential(), function(x, w) tanh(x %*% w$kernel + w$bias), start, input_shape = 3
   )
   usual <- ggml_set_weights(dense_model(3, 2, "tanh"), list(list(start$kernel, c(start$bias))))
   fit <- function(model, loss, ...) {
@@ -67,9 +64,7 @@ test_that("a custom layer has samples first, constants, and draws in training on
   start <- ggml_model_sequential()
   sequences <- random_array(5, 4, 3)
   model <- ggml_layer_custom(
-    start,
-    function(x) x[, 4, ] * t(1:3) + rowSums(x),
-    input_shape = c(4, 3)
+    start, function(x) x[, 4, ] * t(1:3) + rowSums(x), input_shape = c(4, 3)
   )
   expect_close(ggml_predict(model, sequences), sequences[, 4, ] %*% diag(1:3) + rowSums(sequences))
   noisy <- ggml_layer_custom(

@@ -17,15 +17,7 @@ mixed <- data.frame(
 
 test_that("every kind of column is encoded", {
   expected <- cbind(
-    mixed$number,
-    1:3,
-    c(1, 0, 1),
-    c(0, 1, 0),
-    c(1, 0, 1),
-    c(0, 1, 0),
-    c(1, 0, 1),
-    0,
-    -1:1
+    mixed$number, 1:3, c(1, 0, 1), c(0, 1, 0), c(1, 0, 1), c(0, 1, 0), c(1, 0, 1), 0, -1:1
   )
   for (x in list(mixed, tibble::as_tibble(mixed), data.table::as.data.table(mixed))) {
     expect_equal(ggml_predict(mirror(x, 9), x), expected)
@@ -55,8 +47,7 @@ test_that("a new level warns and is none of the known ones", {
   model <- mirror(data.frame(group = c("a", "b")), 2)
   for (group in list(c("a", "z"), factor(c("a", "z")))) {
     expect_warning(
-      p <- ggml_predict(model, data.frame(group)),
-      "`group`.*\"z\"",
+      p <- ggml_predict(model, data.frame(group)), "`group`.*\"z\"",
       class = "kiln_warning_new_level"
     )
     expect_equal(p, rbind(1:0, 0))
@@ -90,20 +81,14 @@ test_that("classes may be given in any form", {
   fit <- function(y) withr::with_seed(1, quiet_fit(iris_model(), iris_x, y, epochs = 2))
   expected <- fit(iris_y)$history
   for (y in list(
-    iris$Species,
-    as.character(iris$Species),
-    codes - 1L,
-    codes,
-    iris[5],
-    iris_y == 1
+    iris$Species, as.character(iris$Species), codes - 1L, codes, iris[5], iris_y == 1
   )) {
     expect_equal(fit(y)$history, expected, tolerance = 1e-6)
   }
   model <- fit(iris$Species)
   reordered <- factor(iris$Species, rev(levels(iris$Species)))
   expect_identical(
-    ggml_evaluate(model, iris_x, reordered),
-    ggml_evaluate(model, iris_x, iris$Species)
+    ggml_evaluate(model, iris_x, reordered), ggml_evaluate(model, iris_x, iris$Species)
   )
   expect_kiln_error(ggml_evaluate(model, iris_x, rep("rose", 150)), "value", "rose")
 })
@@ -166,8 +151,7 @@ test_that("a generator gives the result of its data", {
     fit(iris_x, iris_y, validation_data = list(iris_x, iris_y))$history
   )
   expect_identical(
-    fit(chunks, steps_per_epoch = 1)$history,
-    fit(iris_x[1:50, ], iris_y[1:50, ])$history
+    fit(chunks, steps_per_epoch = 1)$history, fit(iris_x[1:50, ], iris_y[1:50, ])$history
   )
   expect_equal(ggml_evaluate(model, chunks), ggml_evaluate(model, iris_x, iris_y), tolerance = 1e-6)
   expect_close(ggml_predict(model, chunks), ggml_predict(model, iris_x))
@@ -184,7 +168,7 @@ test_that("a folder of images is read, resized and labelled", {
     dir.create(file.path(folder, class))
   }
   picture <- array(0, c(8, 12, 4))
-  picture[1:4, , 1] <- picture[,, 4] <- 1
+  picture[1:4, , 1] <- picture[, , 4] <- 1
   png::writePNG(picture, file.path(folder, "cat", "red top.PNG"))
   jpeg::writeJPEG(matrix(0.4, 5, 5), file.path(folder, "dog", "grey.jpg"), quality = 1)
   writeLines("notes", file.path(folder, "README"))

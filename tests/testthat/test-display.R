@@ -19,11 +19,7 @@ test_that("the progress bar shows the epoch, the loss and the time left", {
   withr::local_options(cli.progress_show_after = 0, cli.dynamic = FALSE)
   slow <- list(on_epoch_begin = function(...) Sys.sleep(0.25))
   output <- capture_messages(ggml_fit(
-    iris_model(),
-    iris_x,
-    iris_y,
-    epochs = 16,
-    callbacks = list(slow)
+    iris_model(), iris_x, iris_y, epochs = 16, callbacks = list(slow)
   ))
   expect_match(output, "Epoch [0-9]+/16, loss [0-9.]+ .*ETA", all = FALSE)
 })

@@ -31,16 +31,10 @@ test_that("every layer predicts identically in a new process, however it was sav
 
 test_that("a model comes back whole, with its encoding and history", {
   data <- data.frame(
-    y = factor(c("sí", "no")),
-    when = Sys.time() + 1:2,
-    word = c("ñ", "a"),
-    size = 1:2
+    y = factor(c("sí", "no")), when = Sys.time() + 1:2, word = c("ñ", "a"), size = 1:2
   )
   model <- quiet_fit(
-    ggml_compile(dense_model(NULL, 2)),
-    y ~ when + word + log(size),
-    data,
-    standardize = TRUE
+    ggml_compile(dense_model(NULL, 2)), y ~ when + word + log(size), data, standardize = TRUE
   )
   path <- withr::local_tempfile()
   ggml_save_model(model, path)
@@ -71,6 +65,14 @@ test_that("files of each format version open", {
       21
     )
   }
+})
+
+test_that("traced layers and tensor models of each format version open", {
+  model <- ggml_load_model(test_path("fixtures", "version-1-custom.kiln"))
+  expect_close(ggml_predict(model, diag(2)), exp(diag(2) * 2) %*% cbind(1:2))
+  expect_close(ggml_evaluate(model, diag(2), c(0, 0))$loss, mean(ggml_predict(model, diag(2))^4))
+  model <- ag_load_model(test_path("fixtures", "version-1-tensors.kiln"))
+  expect_tensor(model$forward(diag(2)), (matrix(1:4, 2) - 1:2) / sqrt(1 + 1e-5))
 })
 
 test_that("foreign, truncated and damaged files are refused", {

@@ -31,10 +31,7 @@ test_that("each loss has its value", {
   )
   for (case in cases) {
     model <- ggml_compile(
-      dense_model(3, 2, case[[2]]),
-      loss = case[[1]],
-      huber_delta = 2,
-      quantile = 0.9,
+      dense_model(3, 2, case[[2]]), loss = case[[1]], huber_delta = 2, quantile = 0.9,
       learning_rate = 0
     )
     expected <- case[[4]](ggml_predict(model, x), case[[3]])
@@ -53,9 +50,7 @@ test_that("metrics agree with base R", {
   x <- round(scale(mtcars[c("wt", "cyl")]))
   model <- dense_model(2, 1, "sigmoid") |>
     ggml_compile(
-      loss = "binary_crossentropy",
-      metrics = c("mae", "mse", "rmse", "auc"),
-      learning_rate = 0.05
+      loss = "binary_crossentropy", metrics = c("mae", "mse", "rmse", "auc"), learning_rate = 0.05
     ) |>
     quiet_fit(x, y, epochs = 30)
   p <- c(ggml_predict(model, x))
@@ -64,12 +59,8 @@ test_that("metrics agree with base R", {
   expect_equal(
     scores[-1],
     list(
-      accuracy = mean((p > 0.5) == y),
-      n_samples = 32L,
-      mae = mean(abs(p - y)),
-      mse = mean((p - y)^2),
-      rmse = sqrt(mean((p - y)^2)),
-      auc = auc
+      accuracy = mean((p > 0.5) == y), n_samples = 32L, mae = mean(abs(p - y)),
+      mse = mean((p - y)^2), rmse = sqrt(mean((p - y)^2)), auc = auc
     ),
     tolerance = 1e-6
   )
@@ -187,11 +178,7 @@ test_that("refitting continues exactly, and shuffling can be turned off", {
 test_that("accumulated gradients equal a larger batch", {
   fit <- function(steps) {
     model <- iris_model(
-      "sgd",
-      momentum = 0.5,
-      learning_rate = 0.02,
-      accumulation_steps = steps,
-      max_grad_norm = 1
+      "sgd", momentum = 0.5, learning_rate = 0.02, accumulation_steps = steps, max_grad_norm = 1
     )
     unlist(ggml_get_weights(withr::with_seed(1, quiet_fit(model, iris_x, iris_y, 2, 64 / steps))))
   }

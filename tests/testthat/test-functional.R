@@ -16,9 +16,7 @@ test_that("merging layers agree with base R, with inputs in order or by name", {
   model <- ggml_model(
     both,
     list(
-      ggml_layer_add(list(a, b, b)),
-      ggml_layer_multiply(both),
-      ggml_layer_concatenate(both, -1),
+      ggml_layer_add(list(a, b, b)), ggml_layer_multiply(both), ggml_layer_concatenate(both, -1),
       ggml_layer_concatenate(both)
     )
   )

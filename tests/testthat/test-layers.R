@@ -1,12 +1,7 @@
 withr::local_seed(1)
 
 reference_conv <- function(
-  x,
-  kernel,
-  strides = c(1, 1),
-  dilation = c(1, 1),
-  before = c(0, 0),
-  size = NULL
+  x, kernel, strides = c(1, 1), dilation = c(1, 1), before = c(0, 0), size = NULL
 ) {
   taps <- dim(kernel)[1:2]
   size <- size %||% ((dim(x)[1:2] - (taps - 1) * dilation - 1) %/% strides + 1)
@@ -51,17 +46,10 @@ expect_layer <- function(shape, build, f, x = random_array(3, shape)) {
 
 test_that("dense layers apply each activation", {
   definitions <- list(
-    linear = identity,
-    relu = function(z) pmax(z, 0),
-    leaky_relu = function(z) pmax(z, 0.01 * z),
-    elu = function(z) ifelse(z > 0, z, expm1(z)),
-    gelu = function(z) z * pnorm(z),
-    silu = function(z) z * plogis(z),
-    sigmoid = plogis,
-    tanh = tanh,
-    exponential = exp,
-    softplus = function(z) log1p(exp(z)),
-    softmax = softmax
+    linear = identity, relu = function(z) pmax(z, 0), leaky_relu = function(z) pmax(z, 0.01 * z),
+    elu = function(z) ifelse(z > 0, z, expm1(z)), gelu = function(z) z * pnorm(z),
+    silu = function(z) z * plogis(z), sigmoid = plogis, tanh = tanh, exponential = exp,
+    softplus = function(z) log1p(exp(z)), softmax = softmax
   )
   for (name in names(definitions)) {
     expect_layer(c(2, 5), function(x) ggml_layer_dense(x, 19, name), function(x, w) {
@@ -91,12 +79,7 @@ test_that("convolutions follow their strides, dilation and padding", {
     function(x) ggml_layer_conv_1d(x, 3, 3, padding = "causal", dilation = 2),
     function(x, w) {
       y <- reference_conv(
-        array(x, c(1, 9, 2)),
-        array(w$kernel, c(1, 3, 2, 3)),
-        c(1, 1),
-        c(1, 2),
-        c(0, 4),
-        c(1, 9)
+        array(x, c(1, 9, 2)), array(w$kernel, c(1, 3, 2, 3)), c(1, 1), c(1, 2), c(0, 4), c(1, 9)
       )
       add_bias(y[1, , ], w$bias)
     }
@@ -110,7 +93,7 @@ test_that("a depthwise convolution is a convolution with a block-diagonal kernel
   expect_layer(c(7, 5, 3), layer, function(x, w) {
     kernel <- array(0, c(3, 3, 3, 6))
     for (channel in 1:3) {
-      kernel[,, channel, 2 * channel - 1:0] <- w$kernel[,, channel, ]
+      kernel[, , channel, 2 * channel - 1:0] <- w$kernel[, , channel, ]
     }
     add_bias(reference_conv(x, kernel, c(2, 1), before = c(1, 1), size = c(4, 5)), w$bias)
   })
@@ -202,20 +185,14 @@ test_that("masked steps are skipped wherever they lie", {
     x
   )
   expect_layer(
-    c(6, 4),
-    masked(ggml_layer_global_average_pooling_1d),
-    function(x, w) colMeans(real(x)),
-    x
+    c(6, 4), masked(ggml_layer_global_average_pooling_1d), function(x, w) colMeans(real(x)), x
   )
   expect_layer(
-    c(6, 4),
-    masked(ggml_layer_global_max_pooling_1d),
-    function(x, w) apply(real(x), 2, max),
-    x
+    c(6, 4), masked(ggml_layer_global_max_pooling_1d), function(x, w) apply(real(x), 2, max), x
   )
 
   model <- ggml_compile(random_model(c(6, 4), masked(ggml_layer_dense, 1)), loss = "mse")
-  errors <- ggml_predict(model, x)^2 * (x[,, 1] != 0)
+  errors <- ggml_predict(model, x)^2 * (x[, , 1] != 0)
   expect_close(ggml_evaluate(model, x, matrix(0, 3, 6))$loss, sum(errors) / 12)
 })
 
@@ -331,10 +308,7 @@ test_that("a step of each layer follows the slope of its training loss", {
     start <- ggml_get_weights(case$model)
     step <- function(weights, rate) {
       model <- ggml_compile(
-        ggml_set_weights(case$model, weights),
-        "sgd",
-        "mse",
-        learning_rate = rate
+        ggml_set_weights(case$model, weights), "sgd", "mse", learning_rate = rate
       )
       withr::with_seed(1, quiet_fit(model, case$x, case$y))
     }

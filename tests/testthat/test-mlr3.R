@@ -46,8 +46,7 @@ test_that("model_fn and training_fn replace the model and the fit", {
   learner$train(mlr3::tsk("iris"))
   expect_length(learner$model$model$history$epochs, 3)
   expect_close(
-    learner$predict(mlr3::tsk("iris"))$prob,
-    softmax(ggml_predict(learner$model$model, iris))
+    learner$predict(mlr3::tsk("iris"))$prob, softmax(ggml_predict(learner$model$model, iris))
   )
 })
 

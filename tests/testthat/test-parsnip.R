@@ -34,14 +34,8 @@ test_that("classification gives parsnip's tibbles for any number of rows", {
 
 test_that("every parameter of mlp() reaches the model", {
   spec <- network(
-    "regression",
-    hidden_units = 5,
-    penalty = 0.01,
-    dropout = 0.1,
-    epochs = 3,
-    activation = "tanh",
-    learn_rate = 0.02,
-    engine = list(seed = 1, batch_size = 8)
+    "regression", hidden_units = 5, penalty = 0.01, dropout = 0.1, epochs = 3, activation = "tanh",
+    learn_rate = 0.02, engine = list(seed = 1, batch_size = 8)
   )
   weights <- runif(32)
   found <- fit(spec, mpg ~ wt + hp, mtcars, case_weights = parsnip::importance_weights(weights))
@@ -87,9 +81,7 @@ test_that("tune_grid runs a workflow under forked and socket workers", {
     # Where systemd is absent, tune's dependencies warn while looking for the time zone.
     withr::local_envvar(TZ = "UTC")
     tuned <- tune::tune_grid(
-      flow,
-      folds,
-      grid = data.frame(hidden_units = c(2, 8)),
+      flow, folds, grid = data.frame(hidden_units = c(2, 8)),
       control = tune::control_grid(extract = identity)
     )
     returned <- tuned$.extracts[[1]]$.extracts[[2]]

@@ -41,10 +41,7 @@ test_that("threads stay within what was granted", {
   skip_if(Sys.which("taskset") == "", "taskset is not installed")
   processor <- parallel::mcaffinity()[1] - 1
   command <- c(
-    "-c",
-    processor,
-    file.path(R.home("bin"), "Rscript"),
-    "-e",
+    "-c", processor, file.path(R.home("bin"), "Rscript"), "-e",
     shQuote("cat(kiln::ggml_get_n_threads())")
   )
   expect_identical(suppressWarnings(system2("taskset", command, stdout = TRUE)), "1")
