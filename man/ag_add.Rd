@@ -93,8 +93,8 @@ row of column totals. \code{NULL} gives one number.}
 \item{keepdim}{For more than two axes, whether the others stay, with one element each.}
 }
 \value{
-A tensor. \code{ag_softmax()} and \code{ag_log_softmax()} work down each column. \code{ag_detach()} gives
-the same values with no gradient.
+A tensor. \code{ag_softmax()} and \code{ag_log_softmax()} work down each column. \code{ag_detach()}
+gives the same values with no gradient.
 }
 \description{
 Each also takes plain numbers. Most have a shorter form in \link{tensor-syntax}.

@@ -36,11 +36,11 @@ ggml_compile(
 0.999, RMSprop's is 0.99, and both add 1e-8 to the denominator.}
 
 \item{loss}{\code{"categorical_crossentropy"}, \code{"sparse_categorical_crossentropy"},
-\code{"binary_crossentropy"}, \code{"mse"}, \code{"mae"}, \code{"huber"}, \code{"poisson"} or \code{"quantile"}, or a function. For several
-outputs, one for all or one for each.}
+\code{"binary_crossentropy"}, \code{"mse"}, \code{"mae"}, \code{"huber"}, \code{"poisson"} or \code{"quantile"}, or a
+function. For several outputs, one for all or one for each.}
 
-\item{metrics}{Any of \code{"accuracy"}, \code{"mae"}, \code{"mse"}, \code{"rmse"} and \code{"auc"} (two classes), and named functions.
-Accuracy is always reported, as \code{NA} for a regression on one column.}
+\item{metrics}{Any of \code{"accuracy"}, \code{"mae"}, \code{"mse"}, \code{"rmse"} and \code{"auc"} (two classes), and
+named functions. Accuracy is always reported, as \code{NA} for a regression on one column.}
 
 \item{backend}{\code{"auto"} or \code{"cpu"}.}
 
@@ -76,8 +76,8 @@ taken as logits. A loss is the mean over a row's cells, then over rows.
 
 A loss or metric of your own is a \verb{function(y_true, y_pred)} of tensors with samples first; see
 \link{tensor-syntax}. It returns one number, or values with a row for each sample, which are averaged.
-Row weights need the second form. It is traced at the next fit or evaluation, and from then on the
-model keeps only its graph. With such a loss, \code{y} may have any number of columns.
+Row weights need the second form. It is traced at the next fit or evaluation, and from then on
+the model keeps only its graph. With such a loss, \code{y} may have any number of columns.
 }
 \examples{
 ggml_default_mlp(4, 3) |> ggml_compile("adamw", learning_rate = 0.01, weight_decay = 0.1)

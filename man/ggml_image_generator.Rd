@@ -24,7 +24,8 @@ ggml_image_generator(
 \item{shuffle}{Whether to mix the files, once, using R's generator.}
 }
 \value{
-A generator, with the \code{files} in the order it reads them and their \code{labels} as attributes.
+A generator, with the \code{files} in the order it reads them and their \code{labels} as
+attributes.
 }
 \description{
 \code{\link[=ggml_fit]{ggml_fit()}}, \code{\link[=ggml_evaluate]{ggml_evaluate()}} and \code{\link[=ggml_predict]{ggml_predict()}} take a generator as \code{x}: a function that

@@ -31,7 +31,8 @@ ggml_unmarshal_model(x, backend = NULL)
 \item{x}{The result of \code{ggml_marshal_model()}.}
 }
 \value{
-The model; invisibly when saving. \code{ggml_marshal_model()} gives a list with a raw \code{payload}.
+The model; invisibly when saving. \code{ggml_marshal_model()} gives a list with a raw
+\code{payload}.
 }
 \description{
 A model file has everything needed to predict, or to train on: layers, weights, running

@@ -13,7 +13,8 @@ ggml_set_seed(seed)
 \code{seed}, invisibly.
 }
 \description{
-kiln draws its seeds from R's generator, so this is \code{\link[=set.seed]{set.seed()}}, except that \code{NULL} does nothing.
+kiln draws its seeds from R's generator, so this is \code{\link[=set.seed]{set.seed()}}, except that \code{NULL} does
+nothing.
 }
 \examples{
 ggml_set_seed(1)

@@ -31,8 +31,8 @@ An optimiser. \code{clip_grad_norm()} gives the norm before clipping, invisibly.
 \description{
 An optimiser is an environment. \verb{$step(grads)} updates the parameters from the result of
 \code{\link[=backward]{backward()}}, or with no argument from their \code{grad}, which \verb{$zero_grad()} clears. \verb{$lr} can be
-assigned to. \verb{$params} and \verb{$t}, the number of steps, can be read, as can Adam's \verb{$m} and \verb{$v} and
-SGD's \verb{$velocity}.
+assigned to. \verb{$params} and \verb{$t}, the number of steps, can be read, as can Adam's \verb{$m} and \verb{$v}
+and SGD's \verb{$velocity}.
 }
 \examples{
 w <- ag_param(c(5, -3))

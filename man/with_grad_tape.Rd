@@ -20,8 +20,8 @@ gradient of this loss alone for each parameter, under its \code{id}. Both are in
 }
 \description{
 \code{with_grad_tape()} starts a new tape and records what \code{expr} does with parameters. \code{backward()}
-then adds the loss's gradient to each parameter's \code{grad}. The tape keeps the values it needs until
-the next one starts, and can be run backward more than once.
+then adds the loss's gradient to each parameter's \code{grad}. The tape keeps the values it needs
+until the next one starts, and can be run backward more than once.
 }
 \examples{
 w <- ag_param(3)
