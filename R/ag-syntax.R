@@ -6,14 +6,15 @@
 #' * the `Math` and `Summary` groups, and `mean()`
 #' * `%*%`, `t()`, `crossprod()`, `tcrossprod()`; axes after the second are a batch of matrices
 #' * `rowSums()`, `colSums()`, `rowMeans()`, `colMeans()`
-#' * `[`, `[<-`, `dim()`, `dim<-`, `aperm()`, `cbind()`, `rbind()`, `c()`
+#' * `[`, `[<-`, `dim()`, `dim<-`, `aperm()`, `cbind()`, `rbind()`, `c()`, `rep()`
 #' * `chol()`, `solve()`, `backsolve()`, `determinant()`, `det()`, `diag()`, on R's LAPACK
 #'
 #' They differ from base R in three ways. Where R gives a vector, a tensor is one column. An axis of
 #' one element is repeated to match the other operand, so `3 x 1` and `1 x 4` give `3 x 4`. And
 #' nothing else is recycled: a plain vector must be as long as the tensor or its columns.
 #'
-#' `if` needs `as.logical()` around a tensor. To choose elementwise, use [ag_ifelse()].
+#' In `sum()`, `max()` and `c()`, R looks only at the first argument, so put a tensor there. `if`
+#' needs `as.logical()` around a tensor. To choose elementwise, use [ag_ifelse()].
 #' @name tensor-syntax
 #' @examples
 #' x <- ag_tensor(matrix(1:6, 2))
@@ -138,6 +139,9 @@ c.ag_tensor <- function(...) {
   })
   op("bind", unname(columns), 1L)
 }
+
+#' @export
+rep.ag_tensor <- function(x, ...) x[rep(seq_len(length(x)), ...)]
 
 bind_tensors <- function(parts, axis) {
   parts <- unname(Filter(Negate(is.null), parts))

@@ -258,23 +258,43 @@ dim.ag_tensor <- function(x) {
 #' @export
 length.ag_tensor <- function(x) prod(dim(x))
 
-#' @export
-as.array.ag_tensor <- function(x, ...) array_of(x)
+# Many of R's functions coerce their arguments unasked, which on a tape would silently lose the
+# gradient. `frame` is that of whatever asked for the numbers.
+coerced <- function(x, frame) {
+  if (is_recording() && frame > 0L && is_tracked(x)) {
+    caller <- sys.function(frame)
+    coercing <- list(apply, array, ifelse, matrix, outer, scale.default)
+    if (
+      identical(environment(caller), asNamespace("stats")) ||
+        any(vapply(coercing, identical, NA, caller))
+    ) {
+      abort_kiln(
+        "type", "`", deparse1(sys.call(frame)[[1L]]),
+        "()` would turn a tensor into plain numbers, with no gradient.",
+        hint = "See `?\"tensor-syntax\"` for what works on tensors, or pass `x$data` on purpose."
+      )
+    }
+  }
+  array_of(x)
+}
 
 #' @export
-as.matrix.ag_tensor <- function(x, ...) as.matrix(array_of(x))
+as.array.ag_tensor <- function(x, ...) coerced(x, sys.parent())
 
 #' @export
-as.double.ag_tensor <- function(x, ...) as.double(array_of(x))
+as.matrix.ag_tensor <- function(x, ...) as.matrix(coerced(x, sys.parent()))
 
 #' @export
-as.integer.ag_tensor <- function(x, ...) as.integer(array_of(x))
+as.double.ag_tensor <- function(x, ...) as.double(coerced(x, sys.parent()))
 
 #' @export
-as.logical.ag_tensor <- function(x, ...) as.logical(array_of(x))
+as.integer.ag_tensor <- function(x, ...) as.integer(coerced(x, sys.parent()))
 
 #' @export
-as.vector.ag_tensor <- function(x, mode = "any") as.vector(array_of(x), mode)
+as.logical.ag_tensor <- function(x, ...) as.logical(coerced(x, sys.parent()))
+
+#' @export
+as.vector.ag_tensor <- function(x, mode = "any") as.vector(coerced(x, sys.parent()), mode)
 
 #' @export
 format.ag_tensor <- function(x, ...) {

@@ -91,7 +91,7 @@ dp_train <- function(
   }
   refuse_arguments(c(target_fn = is.null(loss_fn) && !is.null(target_fn)), "without `loss_fn`")
   replicas <- check_count(n_gpu %||% 1L, arg = "n_gpu")
-  every <- check_count(verbose + 0L, 0L, "verbose")
+  every <- check_verbose(verbose)
   model <- ag_train(make_model())
   optimizer <- optimizer_adam(parameters_of(model), lr)
   loss_of <- function(sample) {

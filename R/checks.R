@@ -47,6 +47,11 @@ check_number <- function(x, range = "[0, Inf)", arg = deparse(substitute(x))) {
   as.double(x)
 }
 
+# A count that may be given as TRUE or FALSE.
+check_verbose <- function(verbose) {
+  check_count(if (is.logical(verbose)) verbose + 0L else verbose, 0L, "verbose")
+}
+
 check_flag <- function(x, arg = deparse(substitute(x))) {
   if (!rlang::is_bool(x)) {
     abort_must_be(arg, "TRUE or FALSE", x)

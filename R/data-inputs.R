@@ -168,7 +168,10 @@ check_sample_shape <- function(given, shape, arg) {
     return(invisible())
   }
   if (length(given) == 1L && length(shape) == 1L) {
-    abort_kiln("shape", "`", arg, "` has ", given, " columns, but the model has ", shape, ".")
+    abort_kiln(
+      "shape", "`", arg, "` has ", given, ngettext(given, " column", " columns"),
+      ", but the model has ", shape, "."
+    )
   }
   abort_kiln(
     "shape", "`", arg, "` must be N x ", format_shape(shape), ", not N x ", format_shape(given), "."

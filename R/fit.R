@@ -56,12 +56,9 @@ ggml_fit <- function(
   check_no_dots(...)
   check_compiled(model)
   plan <- list(
-    epochs = check_count(epochs),
-    batch_size = check_count(batch_size),
-    verbose = check_count(verbose + 0L, 0L, "verbose"),
-    callbacks = check_callbacks(callbacks),
-    shuffle = check_flag(shuffle),
-    resume = check_flag(resume)
+    epochs = check_count(epochs), batch_size = check_count(batch_size),
+    verbose = check_verbose(verbose), callbacks = check_callbacks(callbacks),
+    shuffle = check_flag(shuffle), resume = check_flag(resume)
   )
   if (check_number(validation_split, "[0, 1)") > 0 && !is.null(validation_data)) {
     abort_kiln("argument", "Give `validation_split` or `validation_data`, not both.")

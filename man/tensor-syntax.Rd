@@ -12,7 +12,7 @@ All of these are differentiable, and agree with base R on the same arrays:
 \item the \code{Math} and \code{Summary} groups, and \code{mean()}
 \item \code{\%*\%}, \code{t()}, \code{crossprod()}, \code{tcrossprod()}; axes after the second are a batch of matrices
 \item \code{rowSums()}, \code{colSums()}, \code{rowMeans()}, \code{colMeans()}
-\item \code{[}, \verb{[<-}, \code{dim()}, \verb{dim<-}, \code{aperm()}, \code{cbind()}, \code{rbind()}, \code{c()}
+\item \code{[}, \verb{[<-}, \code{dim()}, \verb{dim<-}, \code{aperm()}, \code{cbind()}, \code{rbind()}, \code{c()}, \code{rep()}
 \item \code{chol()}, \code{solve()}, \code{backsolve()}, \code{determinant()}, \code{det()}, \code{diag()}, on R's LAPACK
 }
 
@@ -20,7 +20,8 @@ They differ from base R in three ways. Where R gives a vector, a tensor is one c
 one element is repeated to match the other operand, so \verb{3 x 1} and \verb{1 x 4} give \verb{3 x 4}. And
 nothing else is recycled: a plain vector must be as long as the tensor or its columns.
 
-\code{if} needs \code{as.logical()} around a tensor. To choose elementwise, use \code{\link[=ag_ifelse]{ag_ifelse()}}.
+In \code{sum()}, \code{max()} and \code{c()}, R looks only at the first argument, so put a tensor there. \code{if}
+needs \code{as.logical()} around a tensor. To choose elementwise, use \code{\link[=ag_ifelse]{ag_ifelse()}}.
 }
 \examples{
 x <- ag_tensor(matrix(1:6, 2))

@@ -46,19 +46,20 @@ Index node_of(SEXP handle, SEXP tensor) {
   if (Rf_asLogical(r::variable(environment, requires_grad)) != TRUE) return tensor::Tape::untracked;
   // A parameter that was given another shape or type since its last use is a new leaf.
   Recording& recording = recording_in(handle);
-  const auto [found, added] = recording.leaves.try_emplace(environment, 0);
+  const bool added = !recording.leaves.contains(environment);
+  Index& node = recording.leaves[environment];
   static SEXP value = Rf_install("value");
   const auto same_type = [&] {
-    return r::type_of_value(CADR(recording.leaf_tensors[found->second])) ==
+    return r::type_of_value(CADR(recording.leaf_tensors[node])) ==
            r::type_of_value(r::variable(environment, value));
   };
   if (added || !same_type()) {
-    found->second = recording.tape.add_leaf();
+    node = recording.tape.add_leaf();
     SEXP leaf = Rf_list2(tensor, r::variable(environment, value));
     keep(handle, leaf);
-    recording.leaf_tensors[found->second] = leaf;
+    recording.leaf_tensors[node] = leaf;
   }
-  return found->second;
+  return node;
 }
 
 void record(SEXP handle, r::Call& call, SEXP operands, SEXP result) {

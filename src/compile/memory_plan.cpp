@@ -91,7 +91,7 @@ void require_fit(const TensorType& type, const Limits& limits) {
   }
   if (type.bytes() > limits.buffer_bytes) {
     fail(ErrorKind::memory, "A tensor of shape ", describe(type.shape), " exceeds the device's ",
-         limits.buffer_bytes, " bytes a buffer.");
+         limits.buffer_bytes, " bytes a buffer. Lower `batch_size`, or shrink the model.");
   }
 }
 

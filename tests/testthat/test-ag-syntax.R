@@ -96,7 +96,7 @@ test_that("arrays are reshaped, permuted and bound as in base R", {
   expect_operation(function(x) t(`dim<-`(x, c(6, 4))), cube)
   expect_operation(function(x, y) cbind(1, x, y, 1:3), a, b)
   expect_operation(function(x, y) rbind(x, 1:4, y), a, b)
-  expect_operation(function(x, y) c(x, 5, y), a, b)
+  expect_operation(function(x, y) c(x, 5, rep(y, each = 2)), a, b)
 })
 
 test_that("products and factorisations agree with base R", {

@@ -21,6 +21,14 @@ test_that("only recorded operations count, with the values they saw", {
   expect_kiln_error(backward(with_grad_tape(w * 1:2)), "shape", "2 x 1")
 })
 
+test_that("functions that would drop the gradient are refused on a tape", {
+  w <- ag_param(c(1, 3))
+  expect_kiln_error(with_grad_tape(w / sd(w)), "type", "no gradient")
+  expect_kiln_error(with_grad_tape(outer(w, w)), "type", "`outer")
+  expect_kiln_error(with_grad_tape(apply(w, 2, sum)), "type", "`apply")
+  expect_equal(with_grad_tape(sd(w$data) + sapply(list(sum(w)), as.numeric)), sqrt(2) + 4)
+})
+
 test_that("a long tape runs backward", {
   w <- ag_param(1)
   with_grad_tape({
