@@ -226,7 +226,7 @@ ag_compile <- function(f) {
     }
     program <- new_program(f, given)
     # Each program holds its working memory, so only the latest few are kept.
-    cache$programs <- c(list(program), utils::head(cache$programs, 7L))
+    assign("programs", c(list(program), utils::head(cache$programs, 7L)), cache)
     run_program(program, with_arguments(program, given))
   }
 }

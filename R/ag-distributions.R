@@ -137,7 +137,6 @@ ag_dnbinom <- on_tensors(function(x, size, mu, log = FALSE) {
 #' @rdname ag_dnorm
 #' @export
 ag_pnorm <- function(q, mean = 0, sd = 1, lower.tail = TRUE, log.p = FALSE) {
-  # nolint
   z <- ag_sub(q, mean) / sd + ag_ifelse(sd >= 0, 0, NaN)
   op(
     if (check_flag(log.p)) "log_normal_cdf" else "normal_cdf",

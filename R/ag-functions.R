@@ -1,7 +1,7 @@
 unary_function <- function(name) function(x) .Call(`_kiln_cpp_op`, name, list(x), NULL, the)
 
 binary_function <- function(name) {
-  function(A, B) .Call(`_kiln_cpp_op`, name, list(A, B), NULL, the) # nolint: object_name_linter.
+  function(A, B) .Call(`_kiln_cpp_op`, name, list(A, B), NULL, the)
 }
 
 #' Functions of tensors
@@ -40,7 +40,7 @@ ag_pmin <- binary_function("min")
 
 #' @rdname ag_add
 #' @export
-ag_matmul <- function(A, B) product(A, B) # nolint: object_name_linter.
+ag_matmul <- function(A, B) product(A, B)
 
 #' @rdname ag_add
 #' @export

@@ -75,7 +75,6 @@ selection <- function(x, indices) {
 
 #' @export
 `[<-.ag_tensor` <- function(x, ..., value) {
-  # nolint: object_name_linter.
   chosen <- selection(x, if (...length() == 0L) list(NULL) else subscripts(...))
   if (!length(value) %in% c(1L, prod(chosen$shape))) {
     abort_kiln(

@@ -28,7 +28,6 @@ product <- function(a, b, flip_a = FALSE, flip_b = FALSE) {
 
 margin_totals <- function(rows, average) {
   function(x, na.rm = FALSE, dims = 1, ...) {
-    # nolint: object_name_linter.
     check_no_dots(...)
     shape <- dim(x)
     if (check_count(dims) >= length(shape)) {
@@ -43,7 +42,6 @@ margin_totals <- function(rows, average) {
 }
 
 back_solve <- function(r, x, k = ncol(r), upper.tri = TRUE, transpose = FALSE, ...) {
-  # nolint
   check_no_dots(...)
   if (check_count(k) != NROW(r) || k != NCOL(r)) {
     r <- r[seq_len(k), seq_len(k), drop = FALSE]

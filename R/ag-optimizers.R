@@ -196,7 +196,6 @@ lr_scheduler_step <- function(optimizer, step_size, gamma = 0.1) {
 #' @rdname lr_scheduler_step
 #' @export
 lr_scheduler_cosine <- function(optimizer, T_max, lr_min = 0, restart = FALSE) {
-  # nolint
   period <- check_count(T_max)
   check_number(lr_min)
   check_flag(restart)

@@ -73,7 +73,6 @@ reduced <- function(name, x, skip_missing, identity, axes = NULL) {
 
 #' @export
 Summary.ag_tensor <- function(..., na.rm = FALSE) {
-  # nolint: object_name_linter.
   x <- if (...length() == 1L) ..1 else c.ag_tensor(...)
   # all() is FALSE once any value is, whatever else is missing; any() is its mirror.
   every <- function(x) !(sum(x == 0, na.rm = TRUE) | reduced("sum", (x == 0) * 0, na.rm, 0))
@@ -98,7 +97,6 @@ averaged <- function(x, skip_missing, axes = NULL) {
 
 #' @export
 mean.ag_tensor <- function(x, na.rm = FALSE, ...) {
-  # nolint: object_name_linter.
   check_no_dots(...)
   averaged(x, na.rm)
 }
@@ -116,7 +114,6 @@ reshaped <- function(x, shape) op("reshape", list(x), shape)
 
 #' @export
 `dim<-.ag_tensor` <- function(x, value) {
-  # nolint: object_name_linter.
   if (!is.null(value) && !is_whole(value, 0L)) {
     abort_must_be("value", "whole numbers", value)
   }

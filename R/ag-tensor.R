@@ -230,7 +230,6 @@ shown <- function(x) if (is.null(x) || !is.null(the$trace)) x else array_of(x)
 
 #' @export
 `$<-.ag_tensor` <- function(x, name, value) {
-  # nolint: object_name_linter.
   state <- state_of(x)
   if (name == "data") {
     write_slot(x, "value", converted(value, dtype_of(x), "value"))

@@ -76,7 +76,6 @@ ggml_schedule_step_decay <- function(step_size = 10, gamma = 0.1) {
 #' @rdname ggml_schedule_step_decay
 #' @export
 ggml_schedule_cosine_decay <- function(eta_min = 0, T_max = NULL) {
-  # nolint: object_name_linter.
   eta_min <- check_number(eta_min)
   period <- unless_null(T_max, check_count(T_max))
   rate_schedule(list("cosine", eta_min, period), function(epoch, state) {

@@ -40,7 +40,6 @@ plain_product <- function(a, b, flip_a, flip_b, device, prec) {
 #' ggml_crossprod(x)
 #' as_gpu_matrix(x) %*% t(x)
 #' @export
-# nolint start: object_name_linter.
 ggml_matmul <- function(A, B, device = "auto", prec = "f32") {
   plain_product(A, B, FALSE, FALSE, device, if (missing(prec)) "f64" else prec)
 }
@@ -60,7 +59,6 @@ ggml_crossprod <- function(A, B = NULL, device = "auto", prec = "f32") {
 ggml_tcrossprod <- function(A, B = NULL, device = "auto", prec = "f32") {
   plain_product(A, B %||% A, FALSE, TRUE, device, if (missing(prec)) "f64" else prec)
 }
-# nolint end
 
 #' @rdname ggml_matmul
 #' @export

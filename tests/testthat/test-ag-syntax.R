@@ -153,7 +153,7 @@ test_that("random expressions agree with base R, eager and compiled", {
     }
   }
   for (i in 1:150) {
-    f <- as.function(c(alist(x = , y = ), call("+", quote(x), grow(3))), baseenv())
+    f <- as.function(c(formals(function(x, y) NULL), call("+", quote(x), grow(3))), baseenv())
     x <- matrix(sample(c(awkward[-12], rnorm(24))), 5)
     y <- matrix(sample(c(awkward[-12], rnorm(24))), 5)
     expected <- suppressWarnings(f(x, y))
