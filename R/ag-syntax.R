@@ -16,6 +16,8 @@
 #' In `sum()`, `max()` and `c()`, R looks only at the first argument, so put a tensor there. `if`
 #' needs `as.logical()` around a tensor. To choose elementwise, use [ag_ifelse()].
 #' @name tensor-syntax
+#' @aliases %*%,ag_tensor,ag_tensor-method diag,ag_tensor-method backsolve,ag_tensor,ANY-method
+#'   backsolve,ANY,ag_tensor-method backsolve,ag_tensor,ag_tensor-method
 #' @examples
 #' x <- ag_tensor(matrix(1:6, 2))
 #' crossprod(x[, -1]) + colMeans(exp(x[, 1:2]))

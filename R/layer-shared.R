@@ -6,6 +6,7 @@
 #' frozen state. Such a model must expect plain arrays: how it encodes data frames is not copied.
 #' @param tensor A node.
 #' @param layer A layer object or a model.
+#' @param kernel_size,strides One size for each axis, or one for both.
 #' @inheritParams ggml_layer_dense
 #' @inheritParams ggml_layer_conv_2d
 #' @inheritParams ggml_layer_batch_norm

@@ -79,6 +79,8 @@ ggml_gru(
 
 \item{filters}{The number of output channels.}
 
+\item{kernel_size, strides}{One size for each axis, or one for both.}
+
 \item{padding}{\code{"valid"} adds none. \code{"same"} adds zeros to give \code{ceiling(size / strides)}
 outputs, with an odd one at the end. \code{"causal"}, in one dimension, adds them all at the start.}
 

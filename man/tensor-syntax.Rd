@@ -2,6 +2,11 @@
 % Please edit documentation in R/ag-syntax.R
 \name{tensor-syntax}
 \alias{tensor-syntax}
+\alias{\%*\%,ag_tensor,ag_tensor-method}
+\alias{diag,ag_tensor-method}
+\alias{backsolve,ag_tensor,ANY-method}
+\alias{backsolve,ANY,ag_tensor-method}
+\alias{backsolve,ag_tensor,ag_tensor-method}
 \title{R's syntax on tensors}
 \description{
 All of these are differentiable, and agree with base R on the same arrays:
