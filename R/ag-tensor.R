@@ -292,8 +292,9 @@ as.integer.ag_tensor <- function(x, ...) as.integer(coerced(x, sys.parent()))
 #' @export
 as.logical.ag_tensor <- function(x, ...) as.logical(coerced(x, sys.parent()))
 
+# Here the method's caller is as.vector() itself.
 #' @export
-as.vector.ag_tensor <- function(x, mode = "any") as.vector(coerced(x, sys.parent()), mode)
+as.vector.ag_tensor <- function(x, mode = "any") as.vector(coerced(x, sys.parent(2L)), mode)
 
 #' @export
 format.ag_tensor <- function(x, ...) {
