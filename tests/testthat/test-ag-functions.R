@@ -183,3 +183,20 @@ test_that("tensors print, and survive saving with their identity", {
   expect_equal(both[[2]]$grad, matrix(2, 2, 2))
   expect_false(both[[1]]$id == w$id)
 })
+
+test_that("the named forms of operators agree with base R", {
+  y <- random_array(3, 4)
+  expect_operation(function(x, y) ag_add(x, y), x, y, reference = `+`)
+  expect_operation(function(x, y) ag_sub(x, y), x, y, reference = `-`)
+  expect_operation(function(x, y) ag_pmax(x, y), x, y, reference = pmax)
+  expect_operation(function(x, y) ag_pmin(x, y), x, y, reference = pmin)
+  expect_operation(function(x) ag_exp(x), x, reference = exp)
+  expect_operation(function(x) ag_log(x), abs(x) + 1, reference = log)
+})
+
+test_that("defaults are reported, and a missing device is refused", {
+  expect_identical(c(ag_default_device(), ag_default_dtype()), c("cpu", "f64"))
+  tensor <- ag_tensor(x)
+  expect_identical(ag_to_device(tensor, "cpu"), tensor)
+  expect_kiln_error(ag_to_device(tensor, "gpu"), "device")
+})

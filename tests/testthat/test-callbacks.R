@@ -89,3 +89,10 @@ test_that("a malformed callback is refused", {
   expect_kiln_error(rates_under(list(function(...) NULL), 1), "argument", "`callbacks`")
   expect_kiln_error(rates_under(list(list(on_batch_end = print)), 1), "argument", "`callbacks`")
 })
+
+test_that("a callback reads the rates that training uses", {
+  double <- list(on_epoch_end = function(epoch, logs, state) {
+    ggml_opt_set_lr(state$lr_ud, sgd_lr = 2 * ggml_opt_get_lr(state$lr_ud)[["sgd"]])
+  })
+  expect_close(rates_under(list(double), 3), c(1, 2, 4))
+})

@@ -262,3 +262,13 @@ test_that("the generics are the same functions", {
   expect_identical(evaluate(fitted, iris_x, iris_y), ggml_evaluate(fitted, iris_x, iris_y))
   expect_identical(predict(fitted, iris_x), ggml_predict(fitted, iris_x))
 })
+
+test_that("a fit reports its device and its history", {
+  model <- ggml_compile(dense_model(1, 1), "sgd", "mae", learning_rate = 1)
+  model <- ggml_fit_sequential(model, 0, 9, epochs = 2, verbose = 0)
+  expect_equal(ggml_training_history(model), data.frame(epoch = 1:2, train_loss = c(9, 8)))
+  expect_identical(ggml_model_backend(model), "cpu")
+  expect_identical(ggml_model_backend(model, verbose = TRUE)$requested, "auto")
+  bytes <- ggml_marshal_model(model)
+  expect_identical(ggml_model_backend(ggml_unmarshal_model(bytes, "cpu"), TRUE)$requested, "cpu")
+})

@@ -328,3 +328,15 @@ test_that("a step of each layer follows the slope of its training loss", {
     expect_equal((loss_at(1e-3) - loss_at(-1e-3)) / 2e-3, size, tolerance = 0.02)
   }
 })
+
+test_that("attention reads its context, and drops weights only in training", {
+  inputs <- list(ggml_input(c(2, 3)), ggml_input(c(1, 4)))
+  output <- ggml_layer_multi_head_attention(inputs[[1]], 1, dropout = 0.5, context = inputs[[2]])
+  model <- ggml_compile(ggml_model(inputs, output), loss = "mse", learning_rate = 0)
+  w <- ggml_get_weights(model)[[1]]
+  x <- list(random_array(5, 2, 3), random_array(5, 1, 4))
+  # With one key, every query gets that key's value.
+  value <- x[[2]][, 1, ] %*% w$value_kernel %*% w$output_kernel
+  expect_close(ggml_predict(model, x), cbind(value, value))
+  expect_close(quiet_fit(model, x, cbind(value, value))$history$train_loss, mean(value^2))
+})
