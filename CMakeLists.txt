@@ -13,11 +13,12 @@ option(KILN_WERROR "Treat warnings as errors" OFF)
 
 find_package(Threads REQUIRED)
 file(GLOB engine_sources CONFIGURE_DEPENDS
-  src/core/*.cpp src/graph/*.cpp src/compile/*.cpp src/cpu/*.cpp src/train/*.cpp
+  src/core/*.cpp src/graph/*.cpp src/compile/*.cpp src/cpu/*.cpp src/gpu/*.cpp src/gpu/cuda/*.cpp
+  src/train/*.cpp
   src/tensor/*.cpp)
 add_library(kiln ${engine_sources})
 target_include_directories(kiln PUBLIC src)
-target_link_libraries(kiln PUBLIC Threads::Threads)
+target_link_libraries(kiln PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(kiln PRIVATE -Wall -Wextra -Wpedantic $<$<BOOL:${KILN_WERROR}>:-Werror>)
 
 if(KILN_TESTS)
@@ -27,6 +28,20 @@ if(KILN_TESTS)
   target_include_directories(kiln_tests SYSTEM PRIVATE ${doctest_include})
   target_compile_options(kiln_tests PRIVATE -O1)
   target_link_libraries(kiln_tests kiln)
+
+  # Stand-ins for NVIDIA's driver and compiler, each alone in a folder.
+  add_library(emulated_driver SHARED tests/cuda/driver.cpp tests/cuda/blocks.cpp)
+  add_library(emulated_compiler SHARED tests/cuda/compiler.cpp)
+  set_target_properties(emulated_driver PROPERTIES
+    OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY emulated/driver)
+  set_target_properties(emulated_compiler PROPERTIES
+    OUTPUT_NAME nvrtc SOVERSION 13 LIBRARY_OUTPUT_DIRECTORY emulated/lib)
+  target_include_directories(emulated_driver PRIVATE src)
+  target_include_directories(emulated_compiler PRIVATE src)
+  target_link_libraries(emulated_driver ${CMAKE_DL_LIBS})
+  target_compile_definitions(emulated_compiler PRIVATE
+    BUILTINS_HEADER="${CMAKE_SOURCE_DIR}/tests/cuda/builtins.h"
+    DRIVER_LIBRARY="$<TARGET_FILE:emulated_driver>")
   enable_testing()
   add_test(NAME engine COMMAND kiln_tests)
 endif()

@@ -131,8 +131,7 @@ finish_slots <- function(trace) {
 new_program <- function(f, given) {
   trace <- trace_call(f, given)
   field <- function(name) vapply(trace$inputs, function(input) input[[name]] %||% 0L, 0L)
-  list(
-    handle = cpp_compile(trace$steps, trace$inputs, field("write"), trace$outputs),
+  program <- list(
     form = given$form,
     watched = trace$watched,
     hooks = trace$hooks,
@@ -143,6 +142,9 @@ new_program <- function(f, given) {
     assignments = trace$assignments,
     failures = trace$failures
   )
+  inputs <- with_arguments(program, given)
+  program$handle <- cpp_compile(trace$steps, trace$inputs, field("write"), trace$outputs, inputs)
+  program
 }
 
 # The program's inputs, but for its hooks', or NULL if it was traced for something else.

@@ -80,7 +80,7 @@ ag_save_model <- function(model, path, model_fn = NULL) {
 #' @export
 ag_load_model <- function(path, model_fn = NULL, device = NULL) {
   if (!is.null(device)) {
-    check_backend(device, "device")
+    local_tensor_defaults(tensor_device(device))
   }
   saved <- read_file(path, "tensor model")$contents
   if (is.null(model_fn %||% saved$architecture)) {

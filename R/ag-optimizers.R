@@ -39,7 +39,7 @@ new_optimizer <- function(class, params, lr, slots, settings) {
   self <- new_object(class, params = check_parameters(params), lr = check_number(lr), t = 0L)
   state <- lapply(self$params, function(p) {
     lapply(stats::setNames(nm = slots), function(slot) {
-      converted(array(0, dim(p)), dtype_of(p), "params")
+      converted(array(0, dim(p)), dtype_of(p), "params", device_of(p))
     })
   })
   lapply(slots, function(slot) {

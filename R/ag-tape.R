@@ -187,8 +187,7 @@ ag_grad <- function(f) {
 }
 
 in_doubles <- function(code) {
-  earlier <- ag_dtype("f64")
-  on.exit(ag_dtype(earlier))
+  local_tensor_defaults(dtype = "f64")
   code
 }
 

@@ -53,7 +53,7 @@ array_of <- function(x) {
     abort_traced_value()
   }
   value <- state_of(x)$value
-  if (is.double(value)) value else cpp_convert(value)
+  if (is.double(value) && cpp_device_of(value) == "cpu") value else cpp_convert(value, FALSE, "cpu")
 }
 
 plain_array <- function(data, arg) {
@@ -108,7 +108,7 @@ stored_as <- function(data, dtype, arg) {
 }
 
 # A new tensor, on no tape, from plain numbers or from another tensor.
-converted <- function(data, dtype, arg) {
+converted <- function(data, dtype, arg, device = the$device) {
   narrow <- dtype %in% c("f32", "f16", "bf16")
   if (!is.null(the$trace)) {
     if (!dtype %in% c("f32", "f64")) {
@@ -116,11 +116,13 @@ converted <- function(data, dtype, arg) {
     }
     return(trace_conversion(if (is_tensor(data)) data else plain_array(data, arg), dtype))
   }
-  if (is_tensor(data) && dtype %in% c("f32", "f64") && narrow == is_narrow(state_of(data)$value)) {
-    return(read_slot(data, "value"))
+  value <- if (is_tensor(data) && dtype %in% c("f32", "f64")) {
+    state_of(data)$value
+  } else {
+    stored_as(if (is_tensor(data)) array_of(data) else plain_array(data, arg), dtype, arg)
   }
-  value <- stored_as(if (is_tensor(data)) array_of(data) else plain_array(data, arg), dtype, arg)
-  tensor <- cpp_tensor(if (narrow) cpp_convert(value) else value)
+  ready <- narrow == is_narrow(value) && device == cpp_device_of(value)
+  tensor <- cpp_tensor(if (ready) value else cpp_convert(value, narrow, device))
   if (!dtype %in% c("f32", "f64")) {
     assign("stored_as", dtype, state_of(tensor))
   }
@@ -150,9 +152,14 @@ dtype_of <- function(x) {
 #' `"f64"` wins over `"f32"`. The types `"f16"` and `"bf16"` round the data and compute in `"f32"`;
 #' parameters stay in `"f32"`, so that small updates count. `"i32"`, `"i64"` (below 2^53) and
 #' `"bool"` check the data, refuse `NA`, and compute in `"f64"`.
+#' @section Devices:
+#' An operation runs on the first GPU that holds one of its tensors, and its result stays there.
+#' Other operands are sent over each time. `device` reads `"gpu"` for the device that has that name.
+#' `ag_to_device()` gives a new parameter for a parameter; for any other tensor, gradients pass back
+#' through it. A tensor that is saved comes back on the CPU.
 #' @param data Numbers, or a tensor to copy. The copy is on no tape.
-#' @param device `"cpu"` or `"auto"`.
-#' @param dtype The type. It starts as `"f64"`.
+#' @param device See [kiln_devices()]. For tensors, `"auto"` is the CPU.
+#' @param dtype The type. Until `ag_dtype()` sets one, it is `"f64"` on the CPU and `"f32"` on a GPU.
 #' @param tensor A tensor.
 #' @return A tensor; from `ag_param()`, one that gets gradients. `ag_device()` and `ag_dtype()` set
 #'   the defaults, and return the earlier ones invisibly.
@@ -163,17 +170,17 @@ dtype_of <- function(x) {
 #' w$grad
 #' @export
 ag_tensor <- function(data, device = ag_default_device(), dtype = ag_default_dtype()) {
-  if (!missing(device)) {
-    check_backend(device, "device")
-  }
-  converted(data, if (missing(dtype)) dtype else check_choice(dtype, dtypes), "data")
+  device <- if (missing(device)) the$device else tensor_device(device)
+  dtype <- if (missing(dtype)) usual_dtype(device) else check_choice(dtype, dtypes)
+  converted(data, dtype, "data", device)
 }
 
 #' @rdname ag_tensor
 #' @export
 ag_param <- function(data, device = ag_default_device(), dtype = ag_default_dtype()) {
-  dtype <- check_choice(dtype, float_dtypes)
-  tensor <- ag_tensor(data, device, float_dtype(dtype))
+  device <- tensor_device(device)
+  dtype <- if (missing(dtype)) usual_dtype(device) else check_choice(dtype, float_dtypes)
+  tensor <- converted(data, float_dtype(dtype), "data", device)
   assign("requires_grad", TRUE, state_of(tensor))
   tensor
 }
@@ -181,27 +188,36 @@ ag_param <- function(data, device = ag_default_device(), dtype = ag_default_dtyp
 #' @rdname ag_tensor
 #' @export
 ag_to_device <- function(tensor, device) {
-  check_backend(device, "device")
-  check_tensor(tensor)
+  device <- tensor_device(device)
+  # A compiled function runs on one device throughout.
+  if (device_of(check_tensor(tensor)) == device || !is.null(the$trace)) {
+    return(tensor)
+  }
+  if (isTRUE(state_of(tensor)$requires_grad)) {
+    return(ag_param(tensor, device, dtype_of(tensor)))
+  }
+  moved <- cpp_move(list(tensor), device, the$recording)
+  assign("stored_as", state_of(tensor)$stored_as, state_of(moved))
+  moved
 }
 
 #' @rdname ag_tensor
 #' @export
 ag_device <- function(device) {
-  check_backend(device, "device")
-  invisible(ag_default_device())
+  earlier <- ag_default_device()
+  set_tensor_defaults(tensor_device(device), the$chosen_dtype)
+  invisible(earlier)
 }
 
 #' @rdname ag_tensor
 #' @export
-ag_default_device <- function() "cpu"
+ag_default_device <- function() shown_device(the$device)
 
 #' @rdname ag_tensor
 #' @export
 ag_dtype <- function(dtype) {
   earlier <- the$dtype
-  the$dtype <- check_choice(dtype, float_dtypes)
-  the$narrow <- the$dtype != "f64"
+  set_tensor_defaults(the$device, check_choice(dtype, float_dtypes))
   invisible(earlier)
 }
 
@@ -222,7 +238,7 @@ shown <- function(x) if (is.null(x) || !is.null(the$trace)) x else array_of(x)
     grad = shown(read_slot(x, "grad")),
     id = id_of(x),
     requires_grad = isTRUE(state_of(x)$requires_grad) || is_tracked(x),
-    device = "cpu",
+    device = shown_device(device_of(x)),
     dtype = dtype_of(x),
     abort_kiln("argument", "A tensor has no field `", name, "`.")
   )
@@ -232,10 +248,11 @@ shown <- function(x) if (is.null(x) || !is.null(the$trace)) x else array_of(x)
 `$<-.ag_tensor` <- function(x, name, value) {
   state <- state_of(x)
   if (name == "data") {
-    write_slot(x, "value", converted(value, dtype_of(x), "value"))
+    write_slot(x, "value", converted(value, dtype_of(x), "value", device_of(x)))
     state$node <- NULL
   } else if (name == "grad") {
-    write_slot(x, "grad", unless_null(value, converted(value, float_dtype(dtype_of(x)), "value")))
+    dtype <- float_dtype(dtype_of(x))
+    write_slot(x, "grad", unless_null(value, converted(value, dtype, "value", device_of(x))))
   } else if (name == "requires_grad") {
     state$requires_grad <- check_flag(value)
   } else {

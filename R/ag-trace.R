@@ -88,7 +88,7 @@ trace_read <- function(state, name) {
   if (is.list(value)) {
     # This gives the error for a placeholder that outlived its trace.
     if (value$trace != the$trace$token) {
-      cpp_convert(value)
+      cpp_convert(value, FALSE, "cpu")
     }
     return(value)
   }

@@ -66,7 +66,7 @@ ag_dataloader <- function(
 #' Data-parallel training
 #'
 #' At each step every replica takes the next element of `data`, and Adam applies the mean of their
-#' gradients. On the CPU the replicas share one model and run in turn, each using every thread.
+#' gradients. The replicas share one model and one device, and run in turn.
 #' @param make_model A function with no arguments that returns a layer; see [ag_linear()].
 #' @param data A list of samples or batches, which is cycled through.
 #' @param loss_fn `function(output, target)`. If `NULL`, the output is the loss.
@@ -77,6 +77,7 @@ ag_dataloader <- function(
 #' @param lr The learning rate.
 #' @param max_norm Gradients are scaled down to this norm.
 #' @param verbose Report the loss every so many steps; 0 or `FALSE` for never.
+#' @param device The default device while the model is made and trained; see [ag_tensor()].
 #' @return A list of `params`, `loss_history` and `model`.
 #' @examples
 #' batches <- replicate(4, matrix(rnorm(20), 2), simplify = FALSE)
@@ -84,8 +85,9 @@ ag_dataloader <- function(
 #' @export
 dp_train <- function(
   make_model, data, loss_fn = NULL, forward_fn = NULL, target_fn = NULL, n_gpu = NULL, n_iter = 10L,
-  lr = 0.001, max_norm = Inf, verbose = 10L
+  lr = 0.001, max_norm = Inf, verbose = 10L, device = ag_default_device()
 ) {
+  local_tensor_defaults(tensor_device(device))
   if (!is.list(data) || length(data) == 0L) {
     abort_must_be("data", "a list of samples", data)
   }

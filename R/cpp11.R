@@ -4,8 +4,8 @@ cpp_infer <- function(name, operands, parameters, narrow) {
   .Call(`_kiln_cpp_infer`, name, operands, parameters, narrow)
 }
 
-cpp_compile <- function(steps, inputs, writes, outputs) {
-  .Call(`_kiln_cpp_compile`, steps, inputs, writes, outputs)
+cpp_compile <- function(steps, inputs, writes, outputs, given) {
+  .Call(`_kiln_cpp_compile`, steps, inputs, writes, outputs, given)
 }
 
 cpp_accepts <- function(handle, inputs) {
@@ -14,6 +14,26 @@ cpp_accepts <- function(handle, inputs) {
 
 cpp_run <- function(handle, inputs) {
   .Call(`_kiln_cpp_run`, handle, inputs)
+}
+
+cpp_set_kernel_cache <- function(folder) {
+  invisible(.Call(`_kiln_cpp_set_kernel_cache`, folder))
+}
+
+cpp_list_gpus <- function() {
+  .Call(`_kiln_cpp_list_gpus`)
+}
+
+cpp_find_device <- function(name) {
+  .Call(`_kiln_cpp_find_device`, name)
+}
+
+cpp_quickest_device <- function(flops, submissions, bytes) {
+  .Call(`_kiln_cpp_quickest_device`, flops, submissions, bytes)
+}
+
+cpp_gpu_memory <- function(release) {
+  .Call(`_kiln_cpp_gpu_memory`, release)
 }
 
 cpp_archive_write <- function(object, path) {
@@ -36,8 +56,8 @@ cpp_as_floats <- function(x) {
   .Call(`_kiln_cpp_as_floats`, x)
 }
 
-cpp_predict <- function(model, sources, batch_size) {
-  .Call(`_kiln_cpp_predict`, model, sources, batch_size)
+cpp_predict <- function(model, sources, batch_size, device) {
+  .Call(`_kiln_cpp_predict`, model, sources, batch_size, device)
 }
 
 cpp_thread_count <- function() {
@@ -50,6 +70,10 @@ cpp_set_thread_count <- function(threads) {
 
 cpp_stop_threads <- function() {
   invisible(.Call(`_kiln_cpp_stop_threads`))
+}
+
+cpp_host_memory <- function() {
+  .Call(`_kiln_cpp_host_memory`)
 }
 
 cpp_instruction_sets <- function() {
@@ -72,8 +96,16 @@ cpp_op_into <- function(name, operands, parameters, targets) {
   invisible(.Call(`_kiln_cpp_op_into`, name, operands, parameters, targets))
 }
 
-cpp_convert <- function(value) {
-  .Call(`_kiln_cpp_convert`, value)
+cpp_convert <- function(value, narrow, device) {
+  .Call(`_kiln_cpp_convert`, value, narrow, device)
+}
+
+cpp_device_of <- function(value) {
+  .Call(`_kiln_cpp_device_of`, value)
+}
+
+cpp_move <- function(operands, device, tape) {
+  .Call(`_kiln_cpp_move`, operands, device, tape)
 }
 
 cpp_id <- function(tensor) {
@@ -96,16 +128,16 @@ cpp_optimizer_controls <- function(settings, rate, step) {
   .Call(`_kiln_cpp_optimizer_controls`, settings, rate, step)
 }
 
-cpp_table <- function(source) {
-  .Call(`_kiln_cpp_table`, source)
+cpp_table <- function(source, device) {
+  .Call(`_kiln_cpp_table`, source, device)
 }
 
 cpp_release <- function(handles) {
   invisible(.Call(`_kiln_cpp_release`, handles))
 }
 
-cpp_session <- function(model, goals, training) {
-  .Call(`_kiln_cpp_session`, model, goals, training)
+cpp_session <- function(model, goals, training, device) {
+  .Call(`_kiln_cpp_session`, model, goals, training, device)
 }
 
 cpp_session_arrays <- function(handle, with_state) {
@@ -126,4 +158,8 @@ cpp_session_advance <- function(handle) {
 
 cpp_session_scores <- function(handle) {
   .Call(`_kiln_cpp_session_scores`, handle)
+}
+
+cpp_session_profile <- function(handle) {
+  .Call(`_kiln_cpp_session_profile`, handle)
 }

@@ -235,8 +235,8 @@ center_and_scale <- function(x, rows) {
 }
 
 # Converts a source for training, which allows no missing value.
-new_table <- function(source) {
-  cpp_table(source) %||%
+new_table <- function(source, device) {
+  cpp_table(source, device) %||%
     abort_kiln(
       "value", "`", source$name, "` has missing or infinite values in ", incomplete_part(source),
       ".",

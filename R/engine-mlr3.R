@@ -43,6 +43,7 @@ learner_parameters <- function() {
     patience = paradox::p_int(1L, special_vals = list(NULL), tags = "train"),
     verbose = paradox::p_int(0L, 2L, default = 0L, tags = "train"),
     backend = paradox::p_uty(default = "auto", tags = "train"),
+    precision = paradox::p_fct(precisions, default = "f32", tags = "train"),
     callbacks = paradox::p_uty(default = list(), tags = "train"),
     seed = paradox::p_int(special_vals = list(NULL), tags = "train")
   )

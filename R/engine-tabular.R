@@ -34,7 +34,8 @@ kiln_mlp <- function(
   x, y, weights = NULL, hidden_layers = c(128L, 64L), epochs = NULL, batch_size = 32L,
   dropout = 0.2, activation = "relu", optimizer = "adam", learning_rate = 0.001, penalty = 0,
   max_grad_norm = Inf, validation_split = 0, validation_data = NULL, patience = NULL, verbose = 0L,
-  backend = "auto", callbacks = list(), seed = NULL, model_fn = NULL, training_fn = NULL
+  backend = "auto", callbacks = list(), seed = NULL, model_fn = NULL, training_fn = NULL,
+  precision = "f32"
 ) {
   started <- Sys.time()
   if (!is.null(seed)) {
@@ -56,6 +57,7 @@ kiln_mlp <- function(
     optimizer,
     loss = if (is.factor(y)) "categorical_crossentropy" else "mse",
     backend = backend,
+    precision = precision,
     learning_rate = learning_rate %||% 0.001,
     max_grad_norm = max_grad_norm
   )

@@ -8,6 +8,9 @@ pooled <- function(handle, pool) {
   handle
 }
 
+# Tables go to the pool's `device`. A generator's pools have none, as each chunk is used only once.
+pooled_table <- function(source, pool) pooled(new_table(source, pool$device %||% "cpu"), pool)
+
 release_pool <- function(pool) cpp_release(pool$handles)
 
 sample_sources <- function(model, x, y, sample_weight, args = c("x", "y")) {
@@ -33,7 +36,7 @@ formula_response <- function(model, data, arg) {
 }
 
 sample_tables <- function(samples, pool) {
-  lapply(c(samples$inputs, samples$targets), function(source) pooled(new_table(source), pool))
+  lapply(c(samples$inputs, samples$targets), pooled_table, pool)
 }
 
 # With `normalize`, weights are scaled to a mean of 1, so they don't act as a learning rate.
@@ -52,7 +55,7 @@ new_chunk <- function(model, samples, tables, rows, class_weight, pool, normaliz
       abort_kiln("value", "`sample_weight` or `class_weight` is zero for every row.")
     }
     source <- array_source(matrix(weights / average), 1L, "sample_weight")
-    tables <- c(tables, pooled(new_table(source), pool))
+    tables <- c(tables, pooled_table(source, pool))
   }
   list(tables = tables, rows = rows, indexed = vapply(samples$targets, `[[`, NA, "indexed"))
 }

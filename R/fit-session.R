@@ -60,7 +60,7 @@ new_session <- function(model, training, pool) {
     abort_kiln("argument", "The \"auc\" in `metrics` needs a cross-entropy `loss`.")
   }
   list(
-    handle = pooled(cpp_session(model, goals, training), pool),
+    handle = pooled(cpp_session(model, goals, training, pool$device), pool),
     report = score_reporter(model, goals)
   )
 }
@@ -93,15 +93,19 @@ score_reporter <- function(model, goals) {
   }
 }
 
+begin_pass <- function(session, chunk, batch_size, learning_rate, shuffle) {
+  cpp_session_begin(
+    session$handle, chunk$tables, chunk$indexed, chunk$rows, batch_size, learning_rate, shuffle
+  )
+}
+
 # Takes the session through a feed, training if there is a `learning_rate`. `report` hears of the
 # rows just done and the running loss.
 run_feed <- function(
   session, feed, batch_size, learning_rate = NULL, shuffle = FALSE, report = NULL
 ) {
   feed(function(chunk) {
-    cpp_session_begin(
-      session$handle, chunk$tables, chunk$indexed, chunk$rows, batch_size, learning_rate, shuffle
-    )
+    begin_pass(session, chunk, batch_size, learning_rate, shuffle)
     left <- chunk$rows[2L] - chunk$rows[1L] + 1
     while (left > 0) {
       status <- cpp_session_advance(session$handle)

@@ -78,8 +78,9 @@ ggml_fit <- function(
   )
   pool <- new.env(parent = emptyenv())
   on.exit(release_pool(pool))
-  feeds <- if (is.function(x)) generator_feeds(model, given) else array_feeds(model, given, pool)
+  feeds <- (if (is.function(x)) generator_feeds else array_feeds)(model, given, plan, pool)
   model <- feeds$model
+  model$fitted_on <- pool$device
   if (!is.null(validation_data)) {
     feeds$validation <- held_out_feed(model, validation_data, pool)
   }
@@ -116,7 +117,11 @@ adapted <- function(model, x, y, rows, standardize, terms = NULL) {
   learn_targets(learn_inputs(model, x, rows, standardize, terms), y, rows, standardize)
 }
 
-array_feeds <- function(model, given, pool) {
+fit_device <- function(model, rows, plan) {
+  model_device(model, model$compilation$backend, rows, plan$batch_size, plan$epochs, TRUE)
+}
+
+array_feeds <- function(model, given, plan, pool) {
   x <- given$x
   y <- given$y
   terms <- NULL
@@ -143,6 +148,7 @@ array_feeds <- function(model, given, pool) {
   y <- y %||% formula_response(model, x, "x")
   model <- adapted(model, x, y, kept, given$standardize, terms$predictors)
   samples <- sample_sources(model, x, y, given$sample_weight)
+  pool$device <- fit_device(model, kept, plan)
   tables <- sample_tables(samples, pool)
   feed <- function(range, class_weight) {
     chunk_feed(new_chunk(model, samples, tables, range, class_weight, pool))
@@ -155,13 +161,15 @@ array_feeds <- function(model, given, pool) {
   )
 }
 
-generator_feeds <- function(model, given) {
+generator_feeds <- function(model, given, plan, pool) {
   unusable <- !vapply(given[c("y", "data", "sample_weight")], is.null, NA)
   refuse_arguments(c(unusable, validation_split = given$split > 0), "with a generator")
   read <- generator_reader(given$x)
   first <- read(1L, peek = TRUE)
   rows <- NROW(split_inputs(model, first$x, "x")[[1L]])
   model <- adapted(model, first$x, first$y, rows, given$standardize)
+  # A generator's length is unknown until it ends.
+  pool$device <- fit_device(model, rows * (given$steps %||% 100), plan)
   training <- generator_feed(model, read, given$class_weight, given$steps %||% Inf)
   list(model = model, rows = NA, training = training)
 }

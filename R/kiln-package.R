@@ -11,9 +11,10 @@
 "_PACKAGE"
 
 # State that belongs to the R process.
-the <- list2env(list(dtype = "f64", narrow = FALSE), parent = emptyenv())
+the <- list2env(list(dtype = "f64", narrow = FALSE, device = "cpu"), parent = emptyenv())
 
 .onLoad <- function(libname, pkgname) {
+  cpp_set_kernel_cache(path.expand(file.path(tools::R_user_dir("kiln", "cache"), "kernels")))
   engines <- list(parsnip = register_parsnip, mlr3 = register_mlr3)
   for (package in names(engines)) {
     if (isNamespaceLoaded(package)) {

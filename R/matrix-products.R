@@ -1,10 +1,16 @@
 # As cpp_op() reads them: off any tape, and with plain numbers as doubles whatever the default.
 plain_modes <- list2env(list(narrow = FALSE), parent = emptyenv())
 
-plain_product <- function(a, b, flip_a, flip_b, device, prec) {
+product_device <- function(a, b, flip_b, device) {
   if (!identical(device, "auto")) {
-    check_backend(device, "device")
+    return(tensor_device(device))
   }
+  flops <- 2 * length(a) * dim(b)[2L - flip_b]
+  if (flops < 1e10) "cpu" else cpp_quickest_device(2 * flops, 1, 16 * length(a) + 8 * length(b))
+}
+
+# `held` has, for each operand, its copy on the device or NULL.
+plain_product <- function(a, b, flip_a, flip_b, device, prec, held = list(NULL, NULL)) {
   if (!is.matrix(a) || !is.matrix(b)) {
     operands <- lapply(as_matrices(a, b, flip_a, flip_b), function(x) {
       if (length(dim(x)) > 2L) {
@@ -14,9 +20,12 @@ plain_product <- function(a, b, flip_a, flip_b, device, prec) {
     })
     return(plain_product(operands[[1L]], operands[[2L]], flip_a, flip_b, device, prec))
   }
+  device <- product_device(a, b, flip_b, device)
   operands <- list(a, b)
-  if (!identical(prec, "f64")) {
-    operands <- lapply(operands, converted, check_choice(prec, float_dtypes), "A")
+  if (!identical(prec, "f64") || device != "cpu") {
+    prec <- check_choice(prec, float_dtypes)
+    sent <- function(x, copy) copy %||% converted(x, prec, "A", device)
+    operands <- Map(sent, operands, held)
   }
   result <- array_of(cpp_op("matmul", operands, c(flip_a, flip_b), plain_modes))
   labels <- list(dimnames(a)[[1L + flip_a]], dimnames(b)[[2L - flip_b]])
@@ -31,9 +40,9 @@ plain_product <- function(a, b, flip_a, flip_b, device, prec) {
 #' `%*%`, [crossprod()] and [tcrossprod()] on kiln's kernels and threads. `as_gpu_matrix()` marks a
 #' matrix so that those three functions use kiln.
 #' @param A,B,x Numeric matrices.
-#' @param device `"auto"` or `"cpu"`.
+#' @param device See [kiln_devices()]. `as_gpu_matrix()` keeps a copy on a GPU that is named.
 #' @param prec `"f64"`, or `"f32"`, `"f16"` or `"bf16"` to round the operands and sum in single
-#'   precision. The default is for GPUs: unless `prec` is given, the CPU keeps doubles.
+#'   precision. Unless `prec` is given, every device keeps doubles.
 #' @return A plain matrix. `as_gpu_matrix()` gives an object with `dim()` and `as.matrix()`.
 #' @examples
 #' x <- matrix(rnorm(6), 3)
@@ -68,14 +77,17 @@ as_gpu_matrix <- function(x, device = "auto", prec = "f32") {
     abort_must_be("x", "a numeric matrix", x)
   }
   prec <- if (missing(prec)) "f64" else check_choice(prec, float_dtypes)
-  asS4(structure(list(x, check_backend(device, "device"), prec), class = "ggml_matrix"))
+  device <- check_backend(device, "device")
+  copy <- if (!device %in% c("auto", "cpu")) converted(x, prec, "x", cpp_find_device(device))
+  asS4(structure(list(x, device, prec, copy), class = "ggml_matrix"))
 }
 
 held_product <- function(a, b, flip_a = FALSE, flip_b = FALSE) {
   is_held <- function(x) inherits(x, "ggml_matrix")
   plain <- function(x) if (is_held(x)) as.matrix(x) else x
   held <- unclass(if (is_held(a)) a else b)
-  plain_product(plain(a), plain(b), flip_a, flip_b, held[[2L]], held[[3L]])
+  copy_of <- function(x) if (is_held(x) && identical(unclass(x)[2:3], held[2:3])) unclass(x)[4L][[1L]]
+  plain_product(plain(a), plain(b), flip_a, flip_b, held[[2L]], held[[3L]], lapply(list(a, b), copy_of))
 }
 
 #' @export

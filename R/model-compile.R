@@ -11,6 +11,8 @@ metric_names <- c(
   mean_absolute_error = "mae"
 )
 
+precisions <- c("f32", "tf32", "bf16", "f16")
+
 is_classification <- function(loss) endsWith(loss, "crossentropy")
 
 #' Choose how a model learns
@@ -33,7 +35,7 @@ is_classification <- function(loss) endsWith(loss, "crossentropy")
 #'   function. For several outputs, one for all or one for each.
 #' @param metrics Any of `"accuracy"`, `"mae"`, `"mse"`, `"rmse"` and `"auc"` (two classes), and
 #'   named functions. Accuracy is always reported, as `NA` for a regression on one column.
-#' @param backend `"auto"` or `"cpu"`.
+#' @param backend `"auto"`, `"cpu"`, `"gpu"`, `"cuda"` or `"cuda:1"`; see [kiln_devices()].
 #' @param learning_rate The size of each step.
 #' @param weight_decay `"adamw"` shrinks each weight by `learning_rate * weight_decay`. The others
 #'   add `weight_decay * weight` to the gradient.
@@ -43,6 +45,9 @@ is_classification <- function(loss) endsWith(loss, "crossentropy")
 #' @param loss_weights The weight of each output's loss.
 #' @param huber_delta Where the Huber loss turns from quadratic to linear.
 #' @param quantile The quantile that the quantile loss estimates.
+#' @param precision The least precision of the operands of products and convolutions: `"f32"`,
+#'   `"tf32"`, `"bf16"` or `"f16"`. A device rounds to it where that is quicker. Weights, sums and
+#'   everything else stay in f32. With `"f16"`, values must stay below 65,504.
 #' @param ... Passed to `ggml_compile()`.
 #' @return The compiled model.
 #' @examples
@@ -51,7 +56,8 @@ is_classification <- function(loss) endsWith(loss, "crossentropy")
 ggml_compile <- function(
   model, optimizer = "adam", loss = "categorical_crossentropy", metrics = c("accuracy"),
   backend = "auto", learning_rate = 0.001, weight_decay = 0, momentum = 0, max_grad_norm = Inf,
-  accumulation_steps = 1L, loss_weights = NULL, huber_delta = 1, quantile = 0.5
+  accumulation_steps = 1L, loss_weights = NULL, huber_delta = 1, quantile = 0.5,
+  precision = "f32"
 ) {
   if (length(check_model(model)$layers) == 0L) {
     abort_kiln("argument", "`model` has no layers.")
@@ -79,6 +85,7 @@ ggml_compile <- function(
     metrics = unique(c(metrics, names(functions$metrics))),
     functions = if (length(unlist(functions)) > 0L) functions,
     backend = check_backend(backend),
+    precision = check_choice(precision, precisions),
     learning_rate = check_number(learning_rate),
     loss_weights = vapply(loss_weights, check_number, 0, arg = "loss_weights"),
     huber_delta = check_number(huber_delta, "(0, Inf)"),
@@ -155,16 +162,25 @@ compile.ggml_model <- function(
 #'
 #' @param object A compiled model, or the engine's fit from parsnip or mlr3.
 #' @param verbose Whether to give details.
-#' @return `"cpu"`, or with `verbose` a list of `requested`, `used`, `device` and `fallback`.
+#' @return `"cpu"` or `"cuda"`; for `"auto"`, that of the latest fit. With `verbose`, a list of
+#'   `requested`, `used`, the exact `device`, and `fallback`: whether the model asks for a GPU that
+#'   this machine lacks, and so predicts without it.
 #' @examples
 #' ggml_model_backend(ggml_compile(ggml_default_mlp(4, 3)))
 #' @export
 ggml_model_backend <- function(object, verbose = FALSE) {
-  requested <- check_compiled(inner_model(object))$compilation$backend
-  if (!check_flag(verbose)) {
-    return("cpu")
+  model <- check_compiled(inner_model(object))
+  requested <- model$compilation$backend
+  device <- inference_backend(model)
+  fallback <- device == "auto" && requested != "auto"
+  if (device == "auto") {
+    device <- if (fallback) "cpu" else model$fitted_on %||% "cpu"
   }
-  list(requested = requested, used = "cpu", device = "cpu", fallback = FALSE)
+  used <- sub(":.*", "", device)
+  if (!check_flag(verbose)) {
+    return(used)
+  }
+  list(requested = requested, used = used, device = device, fallback = fallback)
 }
 
 inner_model <- function(object) {

@@ -39,7 +39,14 @@ ggml_predict <- function(model, x, batch_size = 32L, ...) {
   if (!is.null(model$origin)) {
     model <- ready_for(model, x)
   }
-  outputs <- cpp_predict(model, input_sources(model, x), batch_size)
+  sources <- input_sources(model, x)
+  device <- inference_backend(model)
+  if (device == "auto") {
+    # Weighing up devices would take longer than a few rows do.
+    rows <- sources[[1L]]$rows
+    device <- if (rows < 1000) "cpu" else model_device(model, device, rows, 1000)
+  }
+  outputs <- cpp_predict(model, sources, batch_size, device)
   for (i in seq_along(model$targets)) {
     target <- model$targets[[i]]
     if (!is.null(target$center)) {
@@ -109,6 +116,8 @@ ggml_evaluate <- function(
   check_compiled(model)
   pool <- new.env(parent = emptyenv())
   on.exit(release_pool(pool))
+  batch_size <- check_count(batch_size)
+  device_for <- function(rows) model_device(model, inference_backend(model), rows, batch_size)
   if (is.function(x)) {
     refuse_arguments(
       c(y = !is.null(y), sample_weight = !is.null(sample_weight)),
@@ -117,6 +126,7 @@ ggml_evaluate <- function(
     read <- generator_reader(x)
     first <- read(1L, peek = TRUE)
     model <- learn_targets(ready_for(model, first$x), first$y, NA, FALSE)
+    pool$device <- device_for(100 * NROW(split_inputs(model, first$x, "x")[[1L]]))
     feed <- generator_feed(model, read, class_weight)
   } else {
     model <- ready_for(model, x)
@@ -124,13 +134,15 @@ ggml_evaluate <- function(
     if (!is.null(y)) {
       model <- learn_targets(model, y, NA, FALSE)
     }
-    feed <- whole_feed(model, sample_sources(model, x, y, sample_weight), class_weight, pool)
+    samples <- sample_sources(model, x, y, sample_weight)
+    pool$device <- device_for(samples$rows)
+    feed <- whole_feed(model, samples, class_weight, pool)
   }
   pool$rows <- 0
   scores <- run_feed(
     new_session(model, FALSE, pool),
     feed,
-    check_count(batch_size),
+    batch_size,
     report = function(rows, loss) pool$rows <- pool$rows + rows
   )
   append(as.list(scores), list(n_samples = as.integer(pool$rows)), after = 2L)

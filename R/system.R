@@ -47,14 +47,3 @@ ggml_set_seed <- function(seed) {
 }
 
 draw_seed <- function() sum(floor(stats::runif(2L) * 2^26) * c(2^26, 1))
-
-check_backend <- function(backend, arg = "backend") {
-  backend <- check_choice(backend, c("auto", "cpu", "gpu", "cuda", "vulkan", "opencl"), arg)
-  if (!backend %in% c("auto", "cpu")) {
-    abort_kiln(
-      "device", "`", arg, "` is \"", backend, "\", but this version of kiln has no GPU back end.",
-      hint = "Use \"cpu\" or \"auto\"."
-    )
-  }
-  backend
-}

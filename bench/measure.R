@@ -1,3 +1,5 @@
+setting <- function(name, usual) as.integer(Sys.getenv(name, usual))
+
 seconds <- function(code) {
   started <- Sys.time()
   force(code)
@@ -17,7 +19,7 @@ peak_megabytes <- function(code) {
   status_megabytes("VmHWM") - before
 }
 
-# The number that a script in bench/ prints, or NA if PYTHON is not set.
+# The numbers that a script in bench/ prints, or NA if PYTHON is not set.
 from_python <- function(script, ...) {
   python <- Sys.getenv("PYTHON")
   if (python == "") NA else as.numeric(system2(python, c(file.path("bench", script), ...), TRUE))

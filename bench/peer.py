@@ -1,10 +1,12 @@
 """Prints PyTorch's samples a second, with data resident, fused Adam and no data loader.
 
-Usage: python peer.py fit|predict THREADS EPOCHS WORKLOAD
+Usage: python peer.py fit|predict|f32|tf32 THREADS EPOCHS WORKLOAD...
+f32 and tf32 fit on the GPU, replaying each step as a CUDA graph, and also print the peak of bytes.
 """
 
 import sys
 import time
+from collections.abc import Callable
 
 import torch
 from torch import nn
@@ -12,23 +14,53 @@ from torch import nn
 from workloads import Workload, make_model, read_workloads
 
 
-def fit_rate(workload: Workload, epochs: int) -> float:
-    x, y = workload.random_inputs(workload.rows), torch.randint(workload.classes, (workload.rows,))
-    model = make_model(workload)
-    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+def captured(step: Callable[[], None]) -> Callable[[], None]:
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(3):
+            step()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    return graph.replay
 
-    def step(rows: torch.Tensor) -> None:
+
+def fit_rate(workload: Workload, epochs: int, device: str = "cpu") -> float:
+    on_gpu = device == "cuda"
+    x = workload.random_inputs(workload.rows).to(device)
+    y = torch.randint(workload.classes, (workload.rows,), device=device)
+    model = make_model(workload).to(device)
+    optimizer = torch.optim.Adam(model.parameters(), fused=True, capturable=on_gpu)
+    rows = torch.arange(workload.batch, device=device)
+
+    def eager_step() -> None:
         optimizer.zero_grad()
         nn.functional.cross_entropy(model(x[rows]), y[rows]).backward()
         optimizer.step()
 
+    wait = torch.get_device_module(device).synchronize
+    wait()
+    step = captured(eager_step) if on_gpu else eager_step
     for _ in range(3):
-        step(torch.arange(workload.batch))
+        step()
+    wait()
     started = time.perf_counter()
     for _ in range(epochs):
-        for rows in torch.randperm(workload.rows).split(workload.batch):
-            step(rows)
+        for chunk in torch.randperm(workload.rows, device=device).split(workload.batch):
+            rows.copy_(chunk)
+            step()
+    wait()
     return workload.rows * epochs / (time.perf_counter() - started)
+
+
+def report_gpu(workload: Workload, epochs: int, tf32: bool) -> None:
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
+    # The search for convolutions takes memory that a fit does not need, so it comes first.
+    torch.backends.cudnn.benchmark = True
+    fit_rate(workload, 1, "cuda")
+    torch._C._cuda_clearCublasWorkspaces()
+    torch.cuda.reset_peak_memory_stats()
+    print(fit_rate(workload, epochs, "cuda"), torch.cuda.max_memory_allocated(), sep="\n")
 
 
 @torch.inference_mode()
@@ -46,7 +78,11 @@ def predict_rate(workload: Workload, repeats: int) -> float:
 
 
 if __name__ == "__main__":
-    task, threads, epochs, name = sys.argv[1:]
+    task, threads, epochs, *names = sys.argv[1:]
     torch.set_num_threads(int(threads))
     torch.set_flush_denormal(True)
-    print((fit_rate if task == "fit" else predict_rate)(read_workloads()[name], int(epochs)))
+    for name in names:
+        if task in ("f32", "tf32"):
+            report_gpu(read_workloads()[name], int(epochs), task == "tf32")
+        else:
+            print((fit_rate if task == "fit" else predict_rate)(read_workloads()[name], int(epochs)))

@@ -9,10 +9,11 @@ source("bench/workloads.R")
 arguments <- commandArgs(trailingOnly = TRUE)
 task <- match.arg(arguments[1L], c("fit", "predict"))
 workloads <- read_workloads("bench/workloads.txt")
-if (length(arguments) > 1L) {
-  workloads <- workloads[arguments[-1L]]
+workloads <- if (length(arguments) > 1L) {
+  workloads[arguments[-1L]]
+} else {
+  Filter(function(workload) workload$cpu != "-", workloads)
 }
-setting <- function(name, usual) as.integer(Sys.getenv(name, usual))
 threads <- ggml_set_n_threads(setting("THREADS", 2L))
 epochs <- setting("EPOCHS", 10L)
 if (Sys.getenv("KILN_ISA") == "avx2") {
@@ -22,14 +23,12 @@ if (Sys.getenv("KILN_ISA") == "avx2") {
 }
 
 kiln_rate <- function(workload) {
-  cells <- workload$rows * prod(workload$shape)
-  x <- if (is.null(workload$tokens)) rnorm(cells) else sample.int(workload$tokens, cells, TRUE) - 1L
-  dim(x) <- c(workload$rows, workload$shape)
-  y <- diag(workload$classes)[sample.int(workload$classes, workload$rows, TRUE), ]
+  data <- workload_data(workload)
+  x <- data$x
   model <- ggml_compile(workload_model(workload), backend = "cpu")
   invisible(gc())
   if (task == "fit") {
-    taken <- seconds(model <- ggml_fit(model, x, y, epochs, workload$batch, verbose = 0))
+    taken <- seconds(model <- ggml_fit(model, x, data$y, epochs, workload$batch, verbose = 0))
     stopifnot(epochs == 1L || model$history$train_loss[epochs] < model$history$train_loss[1L])
   } else {
     model <- ggml_set_weights(model, ggml_get_weights(model))
@@ -42,9 +41,6 @@ kiln_rate <- function(workload) {
   }
   workload$rows * epochs / taken
 }
-
-# Multiplications and additions for one sample of the first five, in millions.
-fit_mflop <- c(tabular = 0.076, mlp = 1.01, wide = 33.7, cnn = 14.3, lstm = 22.9)
 
 set.seed(1)
 cat("| Model | kiln | PyTorch | Ratio | Target | Share of peak |\n|---|--:|--:|--:|--:|--:|\n")
@@ -66,14 +62,14 @@ ratios <- vapply(
       rates[1L],
       rates[3L],
       rates[1L] / rates[3L],
-      if (task == "fit") workload$target else "2",
+      if (task == "fit") workload$cpu else "2",
       if (task == "fit" && !is.na(share)) sprintf("%.0f%% of %.0f", share, rates[2L]) else ""
     ))
     rates[1L] / rates[3L]
   },
   0
 )
-held <- ratios[vapply(workloads, function(workload) workload$target == "held", NA)]
+held <- ratios[vapply(workloads, function(workload) workload$cpu == "held", NA)]
 if (length(held) > 0L) {
   cat(sprintf("\nGeometric mean of the held models: %.1f\n", exp(mean(log(held)))))
 }

@@ -14,6 +14,16 @@ read_workloads <- function(path) {
   })
 }
 
+workload_data <- function(workload, rows = workload$rows) {
+  cells <- rows * prod(workload$shape)
+  x <- if (is.null(workload$tokens)) rnorm(cells) else sample.int(workload$tokens, cells, TRUE) - 1L
+  dim(x) <- c(rows, workload$shape)
+  list(x = x, y = diag(workload$classes)[sample.int(workload$classes, rows, TRUE), ])
+}
+
+# Multiplications and additions in training on one sample, in millions.
+fit_mflop <- c(tabular = 0.076, mlp = 1.01, wide = 33.7, cnn = 14.3, lstm = 22.9)
+
 normed_conv <- function(x, filters, size, stride) {
   kiln::ggml_layer_conv_2d(
     x, filters, size, strides = stride, padding = "same", use_bias = FALSE

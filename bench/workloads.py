@@ -37,7 +37,7 @@ def read_workloads() -> dict[str, Workload]:
             int(n), int(batch), int(classes), [int(size) for size in shape.split("x")],
             [layer.split(":") for layer in layers.split(",")],
         )
-        for name, _, n, batch, classes, shape, layers in rows
+        for name, _, _, n, batch, classes, shape, layers in rows
     }
 
 

@@ -27,9 +27,9 @@ ag_default_dtype()
 \arguments{
 \item{data}{Numbers, or a tensor to copy. The copy is on no tape.}
 
-\item{device}{\code{"cpu"} or \code{"auto"}.}
+\item{device}{See \code{\link[=kiln_devices]{kiln_devices()}}. For tensors, \code{"auto"} is the CPU.}
 
-\item{dtype}{The type. It starts as \code{"f64"}.}
+\item{dtype}{The type. Until \code{ag_dtype()} sets one, it is \code{"f64"} on the CPU and \code{"f32"} on a GPU.}
 
 \item{tensor}{A tensor.}
 }
@@ -52,6 +52,14 @@ Arithmetic is in \code{"f64"} or \code{"f32"}. Plain numbers take the type of th
 \code{"f64"} wins over \code{"f32"}. The types \code{"f16"} and \code{"bf16"} round the data and compute in \code{"f32"};
 parameters stay in \code{"f32"}, so that small updates count. \code{"i32"}, \code{"i64"} (below 2^53) and
 \code{"bool"} check the data, refuse \code{NA}, and compute in \code{"f64"}.
+}
+
+\section{Devices}{
+
+An operation runs on the first GPU that holds one of its tensors, and its result stays there.
+Other operands are sent over each time. \code{device} reads \code{"gpu"} for the device that has that name.
+\code{ag_to_device()} gives a new parameter for a parameter; for any other tensor, gradients pass back
+through it. A tensor that is saved comes back on the CPU.
 }
 
 \examples{

@@ -14,7 +14,8 @@ dp_train(
   n_iter = 10L,
   lr = 0.001,
   max_norm = Inf,
-  verbose = 10L
+  verbose = 10L,
+  device = ag_default_device()
 )
 }
 \arguments{
@@ -37,13 +38,15 @@ dp_train(
 \item{max_norm}{Gradients are scaled down to this norm.}
 
 \item{verbose}{Report the loss every so many steps; 0 or \code{FALSE} for never.}
+
+\item{device}{The default device while the model is made and trained; see \code{\link[=ag_tensor]{ag_tensor()}}.}
 }
 \value{
 A list of \code{params}, \code{loss_history} and \code{model}.
 }
 \description{
 At each step every replica takes the next element of \code{data}, and Adam applies the mean of their
-gradients. On the CPU the replicas share one model and run in turn, each using every thread.
+gradients. The replicas share one model and one device, and run in turn.
 }
 \examples{
 batches <- replicate(4, matrix(rnorm(20), 2), simplify = FALSE)

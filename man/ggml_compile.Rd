@@ -18,7 +18,8 @@ ggml_compile(
   accumulation_steps = 1L,
   loss_weights = NULL,
   huber_delta = 1,
-  quantile = 0.5
+  quantile = 0.5,
+  precision = "f32"
 )
 
 \method{compile}{ggml_model}(
@@ -42,7 +43,7 @@ function. For several outputs, one for all or one for each.}
 \item{metrics}{Any of \code{"accuracy"}, \code{"mae"}, \code{"mse"}, \code{"rmse"} and \code{"auc"} (two classes), and
 named functions. Accuracy is always reported, as \code{NA} for a regression on one column.}
 
-\item{backend}{\code{"auto"} or \code{"cpu"}.}
+\item{backend}{\code{"auto"}, \code{"cpu"}, \code{"gpu"}, \code{"cuda"} or \code{"cuda:1"}; see \code{\link[=kiln_devices]{kiln_devices()}}.}
 
 \item{learning_rate}{The size of each step.}
 
@@ -60,6 +61,10 @@ add \code{weight_decay * weight} to the gradient.}
 \item{huber_delta}{Where the Huber loss turns from quadratic to linear.}
 
 \item{quantile}{The quantile that the quantile loss estimates.}
+
+\item{precision}{The least precision of the operands of products and convolutions: \code{"f32"},
+\code{"tf32"}, \code{"bf16"} or \code{"f16"}. A device rounds to it where that is quicker. Weights, sums and
+everything else stay in f32. With \code{"f16"}, values must stay below 65,504.}
 
 \item{...}{Passed to \code{ggml_compile()}.}
 }

@@ -21,10 +21,10 @@ as_gpu_matrix(x, device = "auto", prec = "f32")
 \arguments{
 \item{A, B, x}{Numeric matrices.}
 
-\item{device}{\code{"auto"} or \code{"cpu"}.}
+\item{device}{See \code{\link[=kiln_devices]{kiln_devices()}}. \code{as_gpu_matrix()} keeps a copy on a GPU that is named.}
 
 \item{prec}{\code{"f64"}, or \code{"f32"}, \code{"f16"} or \code{"bf16"} to round the operands and sum in single
-precision. The default is for GPUs: unless \code{prec} is given, the CPU keeps doubles.}
+precision. Unless \code{prec} is given, every device keeps doubles.}
 }
 \value{
 A plain matrix. \code{as_gpu_matrix()} gives an object with \code{dim()} and \code{as.matrix()}.

@@ -27,7 +27,8 @@ kiln_mlp(
   callbacks = list(),
   seed = NULL,
   model_fn = NULL,
-  training_fn = NULL
+  training_fn = NULL,
+  precision = "f32"
 )
 
 kiln_mlp_formula(formula, data, weights = NULL, ...)
@@ -69,7 +70,7 @@ keep the best weights.}
 
 \item{verbose}{0 for silence, 1 for a progress bar, 2 for a line each epoch as well.}
 
-\item{backend}{\code{"auto"} or \code{"cpu"}.}
+\item{backend}{\code{"auto"}, \code{"cpu"}, \code{"gpu"}, \code{"cuda"} or \code{"cuda:1"}; see \code{\link[=kiln_devices]{kiln_devices()}}.}
 
 \item{callbacks}{A list of callbacks; see \code{\link[=ggml_callback_early_stopping]{ggml_callback_early_stopping()}}.}
 
@@ -80,6 +81,10 @@ perceptron. In mlr3 it is \verb{function(task, n_features, n_out, pars)}.}
 
 \item{training_fn}{\verb{function(model, x, y)} that returns the compiled \code{model} fitted, in place of
 \code{\link[=ggml_fit]{ggml_fit()}}. In mlr3 it also gets \code{pars}.}
+
+\item{precision}{The least precision of the operands of products and convolutions: \code{"f32"},
+\code{"tf32"}, \code{"bf16"} or \code{"f16"}. A device rounds to it where that is quicker. Weights, sums and
+everything else stay in f32. With \code{"f16"}, values must stay below 65,504.}
 
 \item{formula, data}{A formula, as for \code{\link[=ggml_fit]{ggml_fit()}}, and its data frame.}
 

@@ -13,10 +13,10 @@ extern "C" SEXP _kiln_cpp_infer(SEXP name, SEXP operands, SEXP parameters, SEXP 
   END_CPP11
 }
 // entry_compiled.cpp
-SEXP cpp_compile(SEXP steps, SEXP inputs, SEXP writes, SEXP outputs);
-extern "C" SEXP _kiln_cpp_compile(SEXP steps, SEXP inputs, SEXP writes, SEXP outputs) {
+SEXP cpp_compile(SEXP steps, SEXP inputs, SEXP writes, SEXP outputs, SEXP given);
+extern "C" SEXP _kiln_cpp_compile(SEXP steps, SEXP inputs, SEXP writes, SEXP outputs, SEXP given) {
   BEGIN_CPP11
-    return cpp11::as_sexp(cpp_compile(cpp11::as_cpp<cpp11::decay_t<SEXP>>(steps), cpp11::as_cpp<cpp11::decay_t<SEXP>>(inputs), cpp11::as_cpp<cpp11::decay_t<SEXP>>(writes), cpp11::as_cpp<cpp11::decay_t<SEXP>>(outputs)));
+    return cpp11::as_sexp(cpp_compile(cpp11::as_cpp<cpp11::decay_t<SEXP>>(steps), cpp11::as_cpp<cpp11::decay_t<SEXP>>(inputs), cpp11::as_cpp<cpp11::decay_t<SEXP>>(writes), cpp11::as_cpp<cpp11::decay_t<SEXP>>(outputs), cpp11::as_cpp<cpp11::decay_t<SEXP>>(given)));
   END_CPP11
 }
 // entry_compiled.cpp
@@ -31,6 +31,42 @@ SEXP cpp_run(SEXP handle, SEXP inputs);
 extern "C" SEXP _kiln_cpp_run(SEXP handle, SEXP inputs) {
   BEGIN_CPP11
     return cpp11::as_sexp(cpp_run(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle), cpp11::as_cpp<cpp11::decay_t<SEXP>>(inputs)));
+  END_CPP11
+}
+// entry_devices.cpp
+void cpp_set_kernel_cache(std::string folder);
+extern "C" SEXP _kiln_cpp_set_kernel_cache(SEXP folder) {
+  BEGIN_CPP11
+    cpp_set_kernel_cache(cpp11::as_cpp<cpp11::decay_t<std::string>>(folder));
+    return R_NilValue;
+  END_CPP11
+}
+// entry_devices.cpp
+cpp11::list cpp_list_gpus();
+extern "C" SEXP _kiln_cpp_list_gpus() {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_list_gpus());
+  END_CPP11
+}
+// entry_devices.cpp
+std::string cpp_find_device(std::string name);
+extern "C" SEXP _kiln_cpp_find_device(SEXP name) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_find_device(cpp11::as_cpp<cpp11::decay_t<std::string>>(name)));
+  END_CPP11
+}
+// entry_devices.cpp
+std::string cpp_quickest_device(double flops, double submissions, double bytes);
+extern "C" SEXP _kiln_cpp_quickest_device(SEXP flops, SEXP submissions, SEXP bytes) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_quickest_device(cpp11::as_cpp<cpp11::decay_t<double>>(flops), cpp11::as_cpp<cpp11::decay_t<double>>(submissions), cpp11::as_cpp<cpp11::decay_t<double>>(bytes)));
+  END_CPP11
+}
+// entry_devices.cpp
+cpp11::list cpp_gpu_memory(bool release);
+extern "C" SEXP _kiln_cpp_gpu_memory(SEXP release) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_gpu_memory(cpp11::as_cpp<cpp11::decay_t<bool>>(release)));
   END_CPP11
 }
 // entry_files.cpp
@@ -70,10 +106,10 @@ extern "C" SEXP _kiln_cpp_as_floats(SEXP x) {
   END_CPP11
 }
 // entry_models.cpp
-SEXP cpp_predict(SEXP model, SEXP sources, double batch_size);
-extern "C" SEXP _kiln_cpp_predict(SEXP model, SEXP sources, SEXP batch_size) {
+SEXP cpp_predict(SEXP model, SEXP sources, double batch_size, std::string device);
+extern "C" SEXP _kiln_cpp_predict(SEXP model, SEXP sources, SEXP batch_size, SEXP device) {
   BEGIN_CPP11
-    return cpp11::as_sexp(cpp_predict(cpp11::as_cpp<cpp11::decay_t<SEXP>>(model), cpp11::as_cpp<cpp11::decay_t<SEXP>>(sources), cpp11::as_cpp<cpp11::decay_t<double>>(batch_size)));
+    return cpp11::as_sexp(cpp_predict(cpp11::as_cpp<cpp11::decay_t<SEXP>>(model), cpp11::as_cpp<cpp11::decay_t<SEXP>>(sources), cpp11::as_cpp<cpp11::decay_t<double>>(batch_size), cpp11::as_cpp<cpp11::decay_t<std::string>>(device)));
   END_CPP11
 }
 // entry_system.cpp
@@ -97,6 +133,13 @@ extern "C" SEXP _kiln_cpp_stop_threads() {
   BEGIN_CPP11
     cpp_stop_threads();
     return R_NilValue;
+  END_CPP11
+}
+// entry_system.cpp
+double cpp_host_memory();
+extern "C" SEXP _kiln_cpp_host_memory() {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_host_memory());
   END_CPP11
 }
 // entry_system.cpp
@@ -136,10 +179,24 @@ extern "C" SEXP _kiln_cpp_op_into(SEXP name, SEXP operands, SEXP parameters, SEX
   END_CPP11
 }
 // entry_tensors.cpp
-SEXP cpp_convert(SEXP value);
-extern "C" SEXP _kiln_cpp_convert(SEXP value) {
+SEXP cpp_convert(SEXP value, bool narrow, std::string device);
+extern "C" SEXP _kiln_cpp_convert(SEXP value, SEXP narrow, SEXP device) {
   BEGIN_CPP11
-    return cpp11::as_sexp(cpp_convert(cpp11::as_cpp<cpp11::decay_t<SEXP>>(value)));
+    return cpp11::as_sexp(cpp_convert(cpp11::as_cpp<cpp11::decay_t<SEXP>>(value), cpp11::as_cpp<cpp11::decay_t<bool>>(narrow), cpp11::as_cpp<cpp11::decay_t<std::string>>(device)));
+  END_CPP11
+}
+// entry_tensors.cpp
+std::string cpp_device_of(SEXP value);
+extern "C" SEXP _kiln_cpp_device_of(SEXP value) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_device_of(cpp11::as_cpp<cpp11::decay_t<SEXP>>(value)));
+  END_CPP11
+}
+// entry_tensors.cpp
+SEXP cpp_move(SEXP operands, std::string device, SEXP tape);
+extern "C" SEXP _kiln_cpp_move(SEXP operands, SEXP device, SEXP tape) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_move(cpp11::as_cpp<cpp11::decay_t<SEXP>>(operands), cpp11::as_cpp<cpp11::decay_t<std::string>>(device), cpp11::as_cpp<cpp11::decay_t<SEXP>>(tape)));
   END_CPP11
 }
 // entry_tensors.cpp
@@ -179,10 +236,10 @@ extern "C" SEXP _kiln_cpp_optimizer_controls(SEXP settings, SEXP rate, SEXP step
   END_CPP11
 }
 // entry_training.cpp
-SEXP cpp_table(SEXP source);
-extern "C" SEXP _kiln_cpp_table(SEXP source) {
+SEXP cpp_table(SEXP source, std::string device);
+extern "C" SEXP _kiln_cpp_table(SEXP source, SEXP device) {
   BEGIN_CPP11
-    return cpp11::as_sexp(cpp_table(cpp11::as_cpp<cpp11::decay_t<SEXP>>(source)));
+    return cpp11::as_sexp(cpp_table(cpp11::as_cpp<cpp11::decay_t<SEXP>>(source), cpp11::as_cpp<cpp11::decay_t<std::string>>(device)));
   END_CPP11
 }
 // entry_training.cpp
@@ -194,10 +251,10 @@ extern "C" SEXP _kiln_cpp_release(SEXP handles) {
   END_CPP11
 }
 // entry_training.cpp
-SEXP cpp_session(SEXP model, SEXP goals, bool training);
-extern "C" SEXP _kiln_cpp_session(SEXP model, SEXP goals, SEXP training) {
+SEXP cpp_session(SEXP model, SEXP goals, bool training, std::string device);
+extern "C" SEXP _kiln_cpp_session(SEXP model, SEXP goals, SEXP training, SEXP device) {
   BEGIN_CPP11
-    return cpp11::as_sexp(cpp_session(cpp11::as_cpp<cpp11::decay_t<SEXP>>(model), cpp11::as_cpp<cpp11::decay_t<SEXP>>(goals), cpp11::as_cpp<cpp11::decay_t<bool>>(training)));
+    return cpp11::as_sexp(cpp_session(cpp11::as_cpp<cpp11::decay_t<SEXP>>(model), cpp11::as_cpp<cpp11::decay_t<SEXP>>(goals), cpp11::as_cpp<cpp11::decay_t<bool>>(training), cpp11::as_cpp<cpp11::decay_t<std::string>>(device)));
   END_CPP11
 }
 // entry_training.cpp
@@ -236,6 +293,13 @@ extern "C" SEXP _kiln_cpp_session_scores(SEXP handle) {
     return cpp11::as_sexp(cpp_session_scores(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle)));
   END_CPP11
 }
+// entry_training.cpp
+cpp11::list cpp_session_profile(SEXP handle);
+extern "C" SEXP _kiln_cpp_session_profile(SEXP handle) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_session_profile(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle)));
+  END_CPP11
+}
 
 extern "C" {
 static const R_CallMethodDef CallEntries[] = {
@@ -244,30 +308,39 @@ static const R_CallMethodDef CallEntries[] = {
     {"_kiln_cpp_archive_write",      (DL_FUNC) &_kiln_cpp_archive_write,      2},
     {"_kiln_cpp_as_floats",          (DL_FUNC) &_kiln_cpp_as_floats,          1},
     {"_kiln_cpp_backward",           (DL_FUNC) &_kiln_cpp_backward,           5},
-    {"_kiln_cpp_compile",            (DL_FUNC) &_kiln_cpp_compile,            4},
-    {"_kiln_cpp_convert",            (DL_FUNC) &_kiln_cpp_convert,            1},
+    {"_kiln_cpp_compile",            (DL_FUNC) &_kiln_cpp_compile,            5},
+    {"_kiln_cpp_convert",            (DL_FUNC) &_kiln_cpp_convert,            3},
     {"_kiln_cpp_describe",           (DL_FUNC) &_kiln_cpp_describe,           1},
+    {"_kiln_cpp_device_of",          (DL_FUNC) &_kiln_cpp_device_of,          1},
+    {"_kiln_cpp_find_device",        (DL_FUNC) &_kiln_cpp_find_device,        1},
+    {"_kiln_cpp_gpu_memory",         (DL_FUNC) &_kiln_cpp_gpu_memory,         1},
+    {"_kiln_cpp_host_memory",        (DL_FUNC) &_kiln_cpp_host_memory,        0},
     {"_kiln_cpp_id",                 (DL_FUNC) &_kiln_cpp_id,                 1},
     {"_kiln_cpp_infer",              (DL_FUNC) &_kiln_cpp_infer,              4},
     {"_kiln_cpp_initial_weights",    (DL_FUNC) &_kiln_cpp_initial_weights,    3},
     {"_kiln_cpp_instruction_sets",   (DL_FUNC) &_kiln_cpp_instruction_sets,   0},
     {"_kiln_cpp_is_tracked",         (DL_FUNC) &_kiln_cpp_is_tracked,         2},
+    {"_kiln_cpp_list_gpus",          (DL_FUNC) &_kiln_cpp_list_gpus,          0},
+    {"_kiln_cpp_move",               (DL_FUNC) &_kiln_cpp_move,               3},
     {"_kiln_cpp_op",                 (DL_FUNC) &_kiln_cpp_op,                 4},
     {"_kiln_cpp_op_into",            (DL_FUNC) &_kiln_cpp_op_into,            4},
     {"_kiln_cpp_optimizer_controls", (DL_FUNC) &_kiln_cpp_optimizer_controls, 3},
     {"_kiln_cpp_peak_gflops",        (DL_FUNC) &_kiln_cpp_peak_gflops,        0},
-    {"_kiln_cpp_predict",            (DL_FUNC) &_kiln_cpp_predict,            3},
+    {"_kiln_cpp_predict",            (DL_FUNC) &_kiln_cpp_predict,            4},
+    {"_kiln_cpp_quickest_device",    (DL_FUNC) &_kiln_cpp_quickest_device,    3},
     {"_kiln_cpp_release",            (DL_FUNC) &_kiln_cpp_release,            1},
     {"_kiln_cpp_run",                (DL_FUNC) &_kiln_cpp_run,                2},
-    {"_kiln_cpp_session",            (DL_FUNC) &_kiln_cpp_session,            3},
+    {"_kiln_cpp_session",            (DL_FUNC) &_kiln_cpp_session,            4},
     {"_kiln_cpp_session_advance",    (DL_FUNC) &_kiln_cpp_session_advance,    1},
     {"_kiln_cpp_session_arrays",     (DL_FUNC) &_kiln_cpp_session_arrays,     2},
     {"_kiln_cpp_session_begin",      (DL_FUNC) &_kiln_cpp_session_begin,      7},
+    {"_kiln_cpp_session_profile",    (DL_FUNC) &_kiln_cpp_session_profile,    1},
     {"_kiln_cpp_session_progress",   (DL_FUNC) &_kiln_cpp_session_progress,   1},
     {"_kiln_cpp_session_scores",     (DL_FUNC) &_kiln_cpp_session_scores,     1},
+    {"_kiln_cpp_set_kernel_cache",   (DL_FUNC) &_kiln_cpp_set_kernel_cache,   1},
     {"_kiln_cpp_set_thread_count",   (DL_FUNC) &_kiln_cpp_set_thread_count,   1},
     {"_kiln_cpp_stop_threads",       (DL_FUNC) &_kiln_cpp_stop_threads,       0},
-    {"_kiln_cpp_table",              (DL_FUNC) &_kiln_cpp_table,              1},
+    {"_kiln_cpp_table",              (DL_FUNC) &_kiln_cpp_table,              2},
     {"_kiln_cpp_tape",               (DL_FUNC) &_kiln_cpp_tape,               0},
     {"_kiln_cpp_tensor",             (DL_FUNC) &_kiln_cpp_tensor,             1},
     {"_kiln_cpp_thread_count",       (DL_FUNC) &_kiln_cpp_thread_count,       0},

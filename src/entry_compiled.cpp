@@ -1,7 +1,7 @@
 // Entry points for tracing functions of tensors, and for running them compiled.
 #include <algorithm>
 
-#include "cpu/cpu_device.h"
+#include "gpu/devices.h"
 #include "r/script.h"
 #include "r/tensor.h"
 
@@ -39,6 +39,15 @@ SEXP value_of_input(SEXP input, bool written) {
   return (written ? r::own_value : r::variable)(VECTOR_ELT(input, 0), VECTOR_ELT(input, 1));
 }
 
+// That of the first input on a GPU, or else the CPU.
+Device& device_for(SEXP inputs) {
+  for (SEXP input : r::elements(inputs)) {
+    Device& device = r::device_of_value(value_of_input(input, false));
+    if (device.limits().separate_memory) return device;
+  }
+  return find_device("cpu");
+}
+
 }  // namespace
 
 // The types of an operation's operands, as it will read them, and of its results.
@@ -50,8 +59,9 @@ SEXP value_of_input(SEXP input, bool written) {
   });
 }
 
-// `writes` has, for each input, the value that replaces it, or 0.
-[[cpp11::register]] SEXP cpp_compile(SEXP steps, SEXP inputs, SEXP writes, SEXP outputs) {
+// `writes` has, for each input, the value that replaces it, or 0. `given` is as for cpp_accepts().
+[[cpp11::register]] SEXP cpp_compile(SEXP steps, SEXP inputs, SEXP writes, SEXP outputs,
+                                     SEXP given) {
   return r::guarded([&]() -> SEXP {
     Graph graph;
     Values arguments;
@@ -67,14 +77,16 @@ SEXP value_of_input(SEXP input, bool written) {
     const auto narrow = [](Value x) { return x.dtype() == DType::f32; };
     const bool trains =
         std::ranges::any_of(written, [&](Index id) { return id > 0 && narrow(values[id - 1]); });
-    const auto program = compile(graph, cpu_device(), {.flush_denormals = trains});
-    const auto workspace = std::make_shared<Workspace>(cpu_device(), std::vector{program.get()});
+    Device& device = device_for(given);
+    const auto program = compile(graph, device, {.flush_denormals = trains});
+    const auto workspace = std::make_shared<Workspace>(device, std::vector{program.get()});
     return r::make_handle(
         std::make_shared<Compiled>(Compiled{program, workspace, count(arguments)}), "program");
   });
 }
 
-// Whether the program is alive and each input that is not NULL has the type it was compiled for.
+// Whether the program is alive and each input that is not NULL has the type it was compiled for,
+// and the inputs call for its device.
 [[cpp11::register]] bool cpp_accepts(SEXP handle, SEXP inputs) {
   return r::guarded([&] {
     if (R_ExternalPtrAddr(handle) == nullptr) return false;
@@ -85,7 +97,7 @@ SEXP value_of_input(SEXP input, bool written) {
       if (value == R_NilValue || r::type_of_value(value) != compiled_in(handle).type(i))
         return false;
     }
-    return true;
+    return &device_for(inputs) == compiled_in(handle).program->device;
   });
 }
 
@@ -95,20 +107,21 @@ SEXP value_of_input(SEXP input, bool written) {
     const Compiled& compiled = compiled_in(handle);
     const auto& arguments = compiled.program->graph.arguments();
     const std::vector<SEXP> given = r::elements(inputs);
-    std::vector<void*> memory;
+    std::vector<tensor::Storage> memory;
     for (int i = 0; i < compiled.inputs; ++i) {
       SEXP value = value_of_input(given.at(i), arguments[i].written());
       if (r::type_of_value(value) != compiled.type(i))
         fail(ErrorKind::shape, "An input of a compiled function has changed shape.");
-      memory.push_back(r::data_of_value(value));
+      memory.push_back(r::storage_of_value(value));
     }
     const cpp11::sexp outputs =
         cpp11::safe[Rf_allocVector](VECSXP, count(arguments) - compiled.inputs);
     for (int i = compiled.inputs; i < count(arguments); ++i) {
-      memory.push_back(r::data_of_value(
-          SET_VECTOR_ELT(outputs, i - compiled.inputs, r::allocate_value(compiled.type(i)))));
+      memory.push_back(r::storage_of_value(
+          SET_VECTOR_ELT(outputs, i - compiled.inputs,
+                         r::allocate_value(compiled.type(i), *compiled.program->device))));
     }
-    tensor::run_on_host(compiled.program, memory, compiled.workspace);
+    tensor::run_program(compiled.program, memory, compiled.workspace);
     return outputs;
   });
 }

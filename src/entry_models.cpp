@@ -1,6 +1,6 @@
 // Entry points for describing, initialising and running models.
 #include "core/random.h"
-#include "cpu/cpu_device.h"
+#include "gpu/devices.h"
 #include "r/model.h"
 #include "train/predictor.h"
 
@@ -23,7 +23,8 @@ using namespace cpp11::literals;
                                           "trained"_nm = weight.trained});
     }
     require_memory(bytes, "`model`");
-    return cpp11::writable::list({"shapes"_nm = shapes, "weights"_nm = weights});
+    return cpp11::writable::list(
+        {"shapes"_nm = shapes, "weights"_nm = weights, "flops"_nm = description.flops});
   });
 }
 
@@ -48,7 +49,8 @@ using namespace cpp11::literals;
   return r::guarded([&] { return cpp11::safe[Rf_duplicate](r::as_float_array(x).array); });
 }
 
-[[cpp11::register]] SEXP cpp_predict(SEXP model, SEXP sources, double batch_size) {
+[[cpp11::register]] SEXP cpp_predict(SEXP model, SEXP sources, double batch_size,
+                                     std::string device) {
   return r::guarded([&]() -> SEXP {
     const Network network = r::network_from(model);
     const std::vector<r::FloatArray> arrays = r::weights_from(model);
@@ -57,7 +59,8 @@ using namespace cpp11::literals;
     for (const r::FloatArray& array : arrays) weights.push_back({array.data, array.shape});
     std::vector<Source> inputs;
     for (SEXP source : r::elements(sources)) inputs.push_back(r::source_from(source));
-    Predictor predictor(network, weights, inputs, static_cast<Index>(batch_size), cpu_device());
+    Predictor predictor(network, weights, inputs, static_cast<Index>(batch_size),
+                        find_device(device), r::precision_from(model));
     const cpp11::sexp results = cpp11::safe[Rf_allocVector](VECSXP, count(predictor.widths()));
     std::vector<double*> outputs;
     for (const Index width : predictor.widths()) {

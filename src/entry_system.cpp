@@ -1,6 +1,8 @@
 // Entry points for threads and the processor.
+#include "core/system.h"
 #include "core/thread_pool.h"
 #include "cpu/cpu_device.h"
+#include "r/device_array.h"
 #include "r/float_array.h"
 #include "r/linear_algebra.h"
 
@@ -8,6 +10,7 @@ using namespace kiln;
 
 [[cpp11::init]] void register_classes(DllInfo* dll) {
   r::register_float_arrays(dll);
+  r::register_device_arrays(dll);
   r::register_linear_algebra();
 }
 
@@ -18,6 +21,8 @@ using namespace kiln;
 }
 
 [[cpp11::register]] void cpp_stop_threads() { stop_threads(); }
+
+[[cpp11::register]] double cpp_host_memory() { return static_cast<double>(usable_memory()); }
 
 // The one in use, then all that the processor has.
 [[cpp11::register]] std::vector<std::string> cpp_instruction_sets() {

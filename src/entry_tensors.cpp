@@ -1,7 +1,7 @@
 // Entry points for eager operations and the tape.
-#include <cstring>
 #include <unordered_map>
 
+#include "gpu/devices.h"
 #include "r/model.h"
 #include "r/tensor.h"
 #include "tensor/tape.h"
@@ -68,16 +68,17 @@ void record(SEXP handle, r::Call& call, SEXP operands, SEXP result) {
   bool tracked = false;
   for (int i = 0; i < count(call.values); ++i) {
     recorded.push_back(
-        {r::data_of_value(call.values[i]), node_of(handle, VECTOR_ELT(operands, i))});
+        {r::storage_of_value(call.values[i]), node_of(handle, VECTOR_ELT(operands, i))});
     tracked = tracked || recorded.back().node != tensor::Tape::untracked;
   }
   if (!tracked) return;
   // Each R object that stays alive slows every collection, so small values are copied instead.
   for (int i = 0; i < count(call.values); ++i) {
     const Index bytes = call.plan->inputs()[i].bytes();
+    tensor::Storage& storage = recorded[i].storage;
+    if (storage.owner) continue;
     if (bytes > 512) keep(handle, call.values[i]);
-    if (bytes <= 512)
-      recorded[i].data = recording_in(handle).tape.remember(recorded[i].data, bytes);
+    if (bytes <= 512) storage.data = recording_in(handle).tape.remember(storage.data, bytes);
   }
   const auto node =
       static_cast<double>(recording_in(handle).tape.add_operation(call.plan, recorded));
@@ -85,16 +86,18 @@ void record(SEXP handle, r::Call& call, SEXP operands, SEXP result) {
   Rf_defineVar(node_symbol(), mark, r::tensor_environment(result));
 }
 
-SEXP computed(const char* name, const std::vector<SEXP>& values, DType dtype) {
+// The result is on `device`. If that is the CPU, the work is done where the first value is.
+SEXP computed(const char* name, const std::vector<SEXP>& values, DType dtype, Device& device) {
   std::vector<TensorType> types;
-  std::vector<void*> memory;
+  std::vector<tensor::Storage> memory;
   for (SEXP value : values) {
     types.push_back(r::type_of_value(value));
-    memory.push_back(r::data_of_value(value));
+    memory.push_back(r::storage_of_value(value));
   }
-  const auto plan = tensor::Plan::find(tensor::operation_named(name), types, {}, dtype);
-  SEXP result = PROTECT(r::allocate_value(plan->outputs()[0]));
-  memory.push_back(r::data_of_value(result));
+  Device& worker = device.limits().separate_memory ? device : r::device_of_value(values[0]);
+  const auto plan = tensor::Plan::find(tensor::operation_named(name), types, {}, dtype, worker);
+  SEXP result = PROTECT(r::allocate_value(plan->outputs()[0], device));
+  memory.push_back(r::storage_of_value(result));
   plan->run(memory);
   UNPROTECT(1);
   return result;
@@ -117,7 +120,8 @@ void add_to_variable(SEXP environment, SEXP symbol, SEXP value) {
   SEXP earlier = r::variable(environment, symbol);
   SEXP total = PROTECT(earlier == R_NilValue
                            ? value
-                           : computed("add", {earlier, value}, r::type_of_value(value).dtype));
+                           : computed("add", {earlier, value}, r::type_of_value(value).dtype,
+                                      r::device_of_value(value)));
   Rf_defineVar(symbol, total, environment);
   UNPROTECT(1);
 }
@@ -127,25 +131,27 @@ void add_to_variable(SEXP environment, SEXP symbol, SEXP value) {
 [[cpp11::register]] SEXP cpp_tensor(SEXP value) { return r::new_tensor(value); }
 
 // One tensor, or a list if the operation has several results. `modes` is the package's state, from
-// which this reads `trace`, `recording` and `narrow`; that is quicker than reading them in R.
+// which this reads `trace`, `recording`, `narrow` and `gpu`; that is quicker than reading them in
+// R.
 [[cpp11::register]] SEXP cpp_op(SEXP name, SEXP operands, SEXP parameters, SEXP modes) {
   static const std::array symbols{Rf_install("trace"), Rf_install("recording"),
-                                  Rf_install("narrow")};
+                                  Rf_install("narrow"), Rf_install("gpu")};
   if (r::variable(modes, symbols[0]) != R_NilValue)
     return cpp11::package("kiln")["trace_op"](name, operands, parameters);
   return r::guarded([&]() -> SEXP {
     SEXP tape = r::variable(modes, symbols[1]);
     r::Call call(name, operands, parameters,
-                 Rf_asLogical(r::variable(modes, symbols[2])) == TRUE ? DType::f32 : DType::f64);
+                 Rf_asLogical(r::variable(modes, symbols[2])) == TRUE ? DType::f32 : DType::f64,
+                 r::variable(modes, symbols[3]));
     const std::vector<TensorType>& types = call.plan->outputs();
-    std::vector<void*> memory;
+    std::vector<tensor::Storage> memory;
     memory.reserve(call.values.size() + types.size());
-    for (SEXP value : call.values) memory.push_back(r::data_of_value(value));
+    for (SEXP value : call.values) memory.push_back(r::storage_of_value(value));
     SEXP results =
         count(types) == 1 ? R_NilValue : call.protect(Rf_allocVector(VECSXP, count(types)));
     for (int i = 0; i < count(types); ++i) {
-      SEXP value = call.protect(r::allocate_value(types[i]));
-      memory.push_back(r::data_of_value(value));
+      SEXP value = call.protect(r::allocate_value(types[i], call.plan->device()));
+      memory.push_back(r::storage_of_value(value));
       SEXP tensor = call.protect(r::new_tensor(value));
       if (count(types) == 1) results = tensor;
       if (count(types) > 1) SET_VECTOR_ELT(results, i, tensor);
@@ -163,27 +169,52 @@ void add_to_variable(SEXP environment, SEXP symbol, SEXP value) {
   r::guarded([&] {
     const r::Call call(name, operands, parameters, DType::f64);
     const std::vector<TensorType>& types = call.plan->outputs();
-    std::vector<void*> memory;
-    std::vector<HostMemory> results;
-    for (SEXP operand : call.values) memory.push_back(r::data_of_value(operand));
+    std::vector<tensor::Storage> memory;
+    for (SEXP operand : call.values) memory.push_back(r::storage_of_value(operand));
     for (const TensorType& type : types)
-      memory.push_back(results.emplace_back(type.bytes()).data());
+      memory.push_back(tensor::Storage::make(call.plan->device(), type.bytes()));
     call.plan->run(memory);
     const std::vector<SEXP> tensors = r::elements(targets);
     for (int i = 0; i < count(types); ++i) {
+      const tensor::Storage& result = memory[call.values.size() + i];
       SEXP environment = r::tensor_environment(tensors.at(i));
-      const bool fits = r::type_of_value(r::variable(environment, value)) == types[i];
-      SEXP to = fits ? r::own_value(environment, value) : r::allocate_value(types[i]);
-      std::memcpy(r::data_of_value(to), results[i].data(), types[i].bytes());
-      if (!fits) Rf_defineVar(value, to, environment);
+      SEXP earlier = r::variable(environment, value);
+      Device& device = r::device_of_value(earlier);
+      if (r::type_of_value(earlier) == types[i] && result.device != &device) {
+        tensor::copy(result, r::storage_of_value(r::own_value(environment, value)),
+                     types[i].bytes());
+      } else {
+        Rf_defineVar(value, PROTECT(r::value_from(result, types[i], device)), environment);
+        UNPROTECT(1);
+      }
     }
   });
 }
 
-// A value in the other float type.
-[[cpp11::register]] SEXP cpp_convert(SEXP value) {
-  return r::guarded(
-      [&] { return computed("copy", {value}, TYPEOF(value) == INTSXP ? DType::f64 : DType::f32); });
+// A copy of a value, in f32 if `narrow` and otherwise in f64.
+[[cpp11::register]] SEXP cpp_convert(SEXP value, bool narrow, std::string device) {
+  return r::guarded([&] {
+    const TensorType type = r::type_of_value(value);
+    const DType dtype = narrow ? DType::f32 : DType::f64;
+    if (dtype != type.dtype) return computed("copy", {value}, dtype, find_device(device));
+    return r::value_from(r::storage_of_value(value), type, find_device(device));
+  });
+}
+
+[[cpp11::register]] std::string cpp_device_of(SEXP value) {
+  return r::guarded([&] { return public_name(r::device_of_value(value)); });
+}
+
+// The tensor on another device, to which gradients pass back.
+[[cpp11::register]] SEXP cpp_move(SEXP operands, std::string device, SEXP tape) {
+  return r::guarded([&] {
+    r::Call call(cpp11::sexp(cpp11::as_sexp("copy")), operands, R_NilValue, DType::f64);
+    SEXP value = call.protect(r::value_from(r::storage_of_value(call.values[0]),
+                                            call.plan->inputs()[0], find_device(device)));
+    SEXP result = call.protect(r::new_tensor(value));
+    if (tape != R_NilValue) record(tape, call, operands, result);
+    return result;
+  });
 }
 
 [[cpp11::register]] SEXP cpp_id(SEXP tensor) { return id_of(r::tensor_environment(tensor)); }
@@ -206,14 +237,14 @@ void add_to_variable(SEXP environment, SEXP symbol, SEXP value) {
   r::guarded([&] {
     const Index node = node_of(tape, loss);
     const Recording& recording = recording_in(tape);
-    for (const auto& [leaf, type, memory] :
+    for (const auto& [leaf, type, storage] :
          recording.tape.backward(node, r::type_of_value(value))) {
       SEXP parameter = r::tensor_environment(CAR(recording.leaf_tensors.at(leaf)));
-      SEXP gradient = PROTECT(r::allocate_value(type));
-      std::memcpy(r::data_of_value(gradient), memory.data(), type.bytes());
+      Device& device = r::device_of_value(CADR(recording.leaf_tensors.at(leaf)));
+      SEXP gradient = PROTECT(r::value_from(storage, type, device));
       if (store) add_to_variable(parameter, grad, gradient);
-      SEXP doubles =
-          PROTECT(type.dtype == DType::f64 ? gradient : computed("copy", {gradient}, DType::f64));
+      SEXP doubles = PROTECT(
+          type.dtype == DType::f64 ? gradient : computed("copy", {gradient}, DType::f64, device));
       add_to_variable(found, Rf_installChar(STRING_ELT(id_of(parameter), 0)), doubles);
       UNPROTECT(2);
     }

@@ -1,9 +1,10 @@
 // Entry points for tables of data and training sessions.
-#include "cpu/cpu_device.h"
+#include "gpu/devices.h"
 #include "r/model.h"
 #include "train/session.h"
 
 using namespace kiln;
+using namespace cpp11::literals;
 
 namespace {
 
@@ -22,9 +23,9 @@ void write_array(Session& session, int weight, int array, const r::FloatArray& f
 }  // namespace
 
 // NULL if a value is missing or infinite.
-[[cpp11::register]] SEXP cpp_table(SEXP source) {
+[[cpp11::register]] SEXP cpp_table(SEXP source, std::string device) {
   return r::guarded([&]() -> SEXP {
-    const auto table = std::make_shared<Table>(r::source_from(source));
+    const auto table = std::make_shared<Table>(r::source_from(source), find_device(device));
     return table->finite() ? r::make_handle(table, "table", source).data() : R_NilValue;
   });
 }
@@ -35,16 +36,19 @@ void write_array(Session& session, int weight, int array, const r::FloatArray& f
   }
 }
 
-[[cpp11::register]] SEXP cpp_session(SEXP model, SEXP goals, bool training) {
+[[cpp11::register]] SEXP cpp_session(SEXP model, SEXP goals, bool training, std::string device) {
   return r::guarded([&]() -> SEXP {
     const Settings settings = r::settings_from(r::field(r::field(model, "compilation"), "update"));
-    TrainingPlan plan{
-        r::network_from(model), {}, Optimizer(settings), settings.size("accumulation_steps")};
+    TrainingPlan plan{r::network_from(model),
+                      {},
+                      Optimizer(settings),
+                      settings.size("accumulation_steps"),
+                      r::precision_from(model)};
     for (SEXP goal : r::elements(goals)) plan.goals.push_back(r::goal_from(goal));
     Shape counts = r::shape(r::field(model, "progress"));
     counts.resize(4);
     const auto session = std::make_shared<Session>(
-        std::move(plan), cpu_device(), training,
+        std::move(plan), find_device(device), training,
         Progress{static_cast<std::uint64_t>(counts[0]), counts[1], counts[2], counts[3]});
     const std::vector<r::FloatArray> weights = r::weights_from(model);
     if (weights.size() != session->weights().size()) {
@@ -122,5 +126,19 @@ void write_array(Session& session, int weight, int array, const r::FloatArray& f
   return r::guarded([&] {
     session_in(handle).flush();
     return session_in(handle).take_scores();
+  });
+}
+
+// After cpp_session_begin(). A layer's number is 0 for kernels that belong to none.
+[[cpp11::register]] cpp11::list cpp_session_profile(SEXP handle) {
+  return r::guarded([&]() -> cpp11::list {
+    cpp11::writable::list rows;
+    for (const KernelTime& time : session_in(handle).profile()) {
+      rows.push_back(
+          cpp11::writable::list({"layer"_nm = time.label + 1, "kernel"_nm = name_of(time.op),
+                                 "fused"_nm = time.fused, "shape"_nm = describe(time.shape),
+                                 "flops"_nm = time.flops, "seconds"_nm = time.seconds}));
+    }
+    return rows;
   });
 }

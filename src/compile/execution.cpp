@@ -45,16 +45,20 @@ Execution::Execution(std::shared_ptr<const Program> program, std::vector<Address
       end_segment(&step);
       continue;
     }
-    std::vector<Binding> bindings;
-    bindings.reserve(step.inputs.size() + step.outputs.size());
-    for (const Place& place : step.inputs) bindings.push_back({address(place), place.bytes, false});
-    for (const Place& place : step.outputs) bindings.push_back({address(place), place.bytes, true});
-    launches.push_back({step.kernel.get(), std::move(bindings)});
+    launches.push_back(launch_for(step));
   }
   end_segment(nullptr);
 }
 
-Execution::~Execution() { program_->device->synchronize(); }
+Execution::~Execution() { program_->device->retire(); }
+
+Launch Execution::launch_for(const Program::Step& step) const {
+  std::vector<Binding> bindings;
+  bindings.reserve(step.inputs.size() + step.outputs.size());
+  for (const Place& place : step.inputs) bindings.push_back({address(place), place.bytes, false});
+  for (const Place& place : step.outputs) bindings.push_back({address(place), place.bytes, true});
+  return {step.kernel.get(), std::move(bindings)};
+}
 
 Address Execution::address(const Place& place) const {
   return place.in_argument ? arguments_[place.index]

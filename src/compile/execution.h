@@ -28,6 +28,8 @@ class Execution {
 
   // Returns once the work is submitted.
   void run();
+  // What one of the program's kernel steps submits.
+  Launch launch_for(const Program::Step& step) const;
 
  private:
   // Launches replayed as one, then at most one host step.

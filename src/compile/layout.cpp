@@ -69,6 +69,12 @@ bool takes_any_strides(Op op, int input) {
          (op == Op::matmul && input < 2) || (op == Op::recurrence && input == 0);
 }
 
+// What BLAS takes: rows or columns that are contiguous and do not overlap.
+bool is_library_matrix(const Layout& matrix) {
+  const int along = matrix.strides[1] == 1 ? 1 : 0;
+  return matrix.strides[along] == 1 && matrix.strides[1 - along] >= matrix.shape[along];
+}
+
 Value concat_within(Values parts, int axis, int most) {
   while (count(parts) > most) {
     Values joined;
@@ -107,6 +113,18 @@ View view_of(const Graph& graph, int value) {
   return {node.inputs[0], {shape, {node.ints.begin(), node.ints.end() - 1}, node.ints.back()}};
 }
 
+KernelSpec spec_of(const Graph& graph, const Node& node, Precision precision) {
+  const auto operand = [&](int value) {
+    const View view = view_of(graph, value);
+    return Operand{graph.type(value).dtype, view.layout, -1, view.storage,
+                   element_count(graph.type(view.storage).shape)};
+  };
+  KernelSpec spec{node, {}, {}, precision};
+  for (const int input : node.inputs) spec.inputs.push_back(operand(input));
+  for (const int output : node.outputs) spec.outputs.push_back(operand(output));
+  return spec;
+}
+
 Graph choose_layouts(const Graph& graph, const Limits& limits) {
   Graph result = rewrite(graph, [&](Graph& out, const Node& node, Values& inputs) -> Values {
     if (node.op >= Op::reshape && node.op <= Op::slice) {
@@ -119,7 +137,9 @@ Graph choose_layouts(const Graph& graph, const Limits& limits) {
       const View view = view_of(out, inputs[i].id);
       // A subgraph's arguments start at aligned addresses, which a view may not.
       const bool usable =
-          view.layout.is_dense() && (!is_host_step(node.op) || view.layout.offset == 0);
+          node.op == Op::library_product
+              ? is_library_matrix(view.layout)
+              : view.layout.is_dense() && (!is_host_step(node.op) || view.layout.offset == 0);
       if (!usable && !takes_any_strides(node.op, i)) inputs[i] = copy(inputs[i]);
     }
     return {};

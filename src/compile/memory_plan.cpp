@@ -73,16 +73,36 @@ bool may_overwrite(const Graph& graph, const Node& node, int output, int storage
   return true;
 }
 
-// For each value, the last node that needs its storage.
-std::vector<int> last_uses(const Graph& graph) {
-  std::vector<int> last(graph.value_count(), -1);
+struct Uses {
+  int last = -1;
+  int before_last = -1;
+};
+
+// For each value, the last two nodes that need its storage.
+std::vector<Uses> last_uses(const Graph& graph) {
+  std::vector<Uses> uses(graph.value_count());
   for (int index = 0; index < count(graph.nodes()); ++index) {
     const Node& node = graph.nodes()[index];
     if (node.op == Op::view || node.op == Op::argument) continue;
-    for (const int input : node.inputs) last[view_of(graph, input).storage] = index;
-    for (const int output : node.outputs) last[output] = index;
+    for (const int input : node.inputs) {
+      Uses& use = uses[view_of(graph, input).storage];
+      if (use.last != index) use = {index, use.last};
+    }
+    for (const int output : node.outputs) uses[output].last = index;
   }
-  return last;
+  return uses;
+}
+
+// For each node, the last one of its launch. Nodes of one launch may run at the same time.
+std::vector<int> launch_ends(const Graph& graph) {
+  const std::vector<Node>& nodes = graph.nodes();
+  std::vector<int> ends(nodes.size());
+  for (int index = count(nodes) - 1; index >= 0; --index) {
+    const bool joined = nodes[index].launch >= 0 && index + 1 < count(nodes) &&
+                        nodes[index + 1].launch == nodes[index].launch;
+    ends[index] = joined ? ends[index + 1] : index;
+  }
+  return ends;
 }
 
 void require_fit(const TensorType& type, const Limits& limits) {
@@ -100,7 +120,10 @@ void require_fit(const TensorType& type, const Limits& limits) {
 MemoryPlan plan_memory(const Graph& graph, const Limits& limits, bool reuse) {
   MemoryPlan plan;
   plan.places.resize(graph.value_count());
-  std::vector<int> last_use = last_uses(graph);
+  const std::vector<Uses> uses = last_uses(graph);
+  for (const Uses& use : uses) plan.last_readers.push_back(use.last);
+  const std::vector<int> ends = launch_ends(graph);
+  const int end = count(graph.nodes());
   std::vector<std::pair<int, Place>> late;
   for (int index = 0; index < count(graph.arguments()); ++index) {
     const Graph::Argument& argument = graph.arguments()[index];
@@ -109,26 +132,28 @@ MemoryPlan plan_memory(const Graph& graph, const Limits& limits, bool reuse) {
     if (!argument.written()) continue;
     const int storage = view_of(graph, argument.latest).storage;
     const int writer = graph.producer_index(storage);
-    const int reader = last_use[argument.initial];
-    if (reuse &&
-        (reader < writer || (reader == writer && may_overwrite(graph, graph.producer(storage),
-                                                               storage, argument.initial)))) {
+    const Uses& old = uses[argument.initial];
+    const bool overwrites = old.last == writer && may_overwrite(graph, graph.producer(storage),
+                                                                storage, argument.initial);
+    const int reader = overwrites ? old.before_last : old.last;
+    plan.last_readers[storage] = end;
+    if (reuse && (reader < 0 || ends[reader] < writer)) {
       plan.places[storage] = place;
     } else {
-      last_use[storage] = -1;
       late.emplace_back(storage, place);
     }
   }
 
   Arena arena(limits);
-  std::vector<std::vector<int>> dying(graph.nodes().size());
-  for (int index = 0; index < count(graph.nodes()); ++index) {
-    if (graph.nodes()[index].op == Op::view) continue;
+  std::vector<std::vector<int>> dying(end);
+  for (int index = 0; index < end; ++index) {
     for (const int output : graph.nodes()[index].outputs) {
+      if (graph.nodes()[index].op == Op::view) continue;
       require_fit(graph.type(output), limits);
       if (plan.places[output].in_argument) continue;
       plan.places[output] = arena.take(graph.type(output).bytes());
-      if (reuse && last_use[output] >= 0) dying[last_use[output]].push_back(output);
+      const int reader = plan.last_readers[output];
+      if (reuse && reader < end) dying[ends[reader]].push_back(output);
     }
     for (const int storage : dying[index]) arena.release(plan.places[storage]);
   }

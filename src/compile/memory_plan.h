@@ -18,6 +18,8 @@ struct Place {
 struct MemoryPlan {
   // By value; views have none of their own.
   std::vector<Place> places;
+  // By value: the last node that needs its storage; past the end for what an argument receives.
+  std::vector<int> last_readers;
   std::vector<Index> scratch_bytes;
   // Writes that wait for the last reader of the old version: from scratch, to an argument.
   std::vector<std::pair<Place, Place>> late_writes;

@@ -16,6 +16,9 @@ inline Graph without_dead_nodes(const Graph& graph) {
 // For each value, how many nodes and writes use it.
 std::vector<int> use_counts(const Graph& graph);
 
+// False for arguments, views and nodes whose outputs are empty.
+bool computes(const Graph& graph, const Node& node);
+
 // Replaces composite ops by their definitions.
 Graph expand(const Graph& graph);
 
@@ -25,7 +28,7 @@ Graph simplify(const Graph& graph);
 // Keeps a convolution's output, and its gradient, out of memory where only max pooling needs them.
 // pooled_conv has the inputs of conv and the outputs of max_pool. pooled_kernel_grad takes the
 // images and the inputs of max_pool_grad. The `ints` of both are the two windows.
-Graph join_pooling(const Graph& graph);
+Graph join_pooling(const Graph& graph, const Device& device);
 
 // Turns reshapes, transpositions, broadcasts and slices into views of a storage, and copies a view
 // where a kernel needs dense data.
@@ -36,6 +39,8 @@ struct View {
   Layout layout;
 };
 View view_of(const Graph& graph, int value);
+// A node as a back end sees it, before memory is planned.
+KernelSpec spec_of(const Graph& graph, const Node& node, Precision precision);
 
 // Gives every elementwise node to the body of a kernel. With `merge`, neighbours share a kernel.
 Graph fuse(const Graph& graph, const Device& device, bool merge);

@@ -17,35 +17,53 @@ Graph run_passes(const Graph& source, const Device& device, const CompileOptions
     graph.verify();
     return graph;
   };
-  Graph graph = verified(expand(source));
+  Graph graph = verified(device.lower(expand(source), options.precision));
   if (options.simplify) graph = verified(simplify(graph));
-  if (options.fuse && device.joins_pooling()) graph = verified(join_pooling(graph));
+  if (options.fuse) graph = verified(join_pooling(graph, device));
   graph = verified(choose_layouts(graph, device.limits()));
-  return verified(fuse(graph, device, options.fuse));
+  graph = verified(fuse(graph, device, options.fuse));
+  if (!options.fuse || !options.schedule) return graph;
+  return verified(device.schedule(std::move(graph), options.precision));
 }
 
-Program::Step lower(const Program& program, int index) {
+// For each launch, the nodes that have something to compute.
+std::vector<std::vector<int>> launches_of(const Graph& graph) {
+  std::vector<std::vector<int>> launches;
+  for (int index = 0; index < count(graph.nodes()); ++index) {
+    const Node& node = graph.nodes()[index];
+    if (!computes(graph, node)) continue;
+    if (launches.empty() || node.launch < 0 ||
+        node.launch != graph.nodes()[launches.back()[0]].launch) {
+      launches.emplace_back();
+    }
+    launches.back().push_back(index);
+  }
+  return launches;
+}
+
+Program::Step make_step(const Program& program, const std::vector<int>& nodes) {
   const Graph& graph = program.graph;
-  const Node& node = graph.nodes()[index];
-  Program::Step step{index, nullptr, {}, {}, {}};
-  KernelSpec spec{node, {}, {}};
-  for (const int input : node.inputs) {
-    const View view = view_of(graph, input);
-    step.inputs.push_back(program.memory.places[view.storage]);
-    spec.inputs.push_back({graph.type(input).dtype, view.layout});
+  const MemoryPlan& memory = program.memory;
+  Program::Step step{nodes[0], nullptr, {}, {}, {}};
+  std::vector<KernelSpec> specs;
+  for (const int index : nodes) {
+    KernelSpec& spec =
+        specs.emplace_back(spec_of(graph, graph.nodes()[index], program.options.precision));
+    const auto first_input = static_cast<Index>(step.inputs.size());
+    for (const Operand& input : spec.inputs) step.inputs.push_back(memory.places[input.storage]);
+    const auto inputs = std::span(step.inputs).subspan(first_input);
+    for (Operand& output : spec.outputs) {
+      const Place& place = step.outputs.emplace_back(memory.places[output.storage]);
+      const auto shared = std::ranges::find(inputs, place);
+      if (shared != inputs.end()) output.overwrites = static_cast<int>(shared - inputs.begin());
+      output.lasts = memory.last_readers[output.storage] > nodes.back();
+    }
   }
-  for (const int output : node.outputs) {
-    const Place& place = program.memory.places[output];
-    const auto shared = std::ranges::find(step.inputs, place);
-    step.outputs.push_back(place);
-    spec.outputs.push_back(
-        {graph.type(output).dtype, Layout::dense(graph.type(output).shape),
-         shared == step.inputs.end() ? -1 : static_cast<int>(shared - step.inputs.begin())});
-  }
-  for (const auto& subgraph : node.subgraphs) {
+  const Node& first = graph.nodes()[nodes[0]];
+  for (const auto& subgraph : first.subgraphs) {
     step.subprograms.push_back(compile(*subgraph, *program.device, program.options));
   }
-  if (!is_host_step(node.op)) step.kernel = program.device->prepare(spec);
+  if (!is_host_step(first.op)) step.kernel = program.device->prepare(specs);
   return step;
 }
 
@@ -67,15 +85,8 @@ std::shared_ptr<const Program> compile(const Graph& graph, Device& device,
          " MB, more than the device's ", device.limits().memory_bytes / 1000000,
          " MB. Lower `batch_size`.");
   }
-  for (int index = 0; index < count(program->graph.nodes()); ++index) {
-    const Node& node = program->graph.nodes()[index];
-    const auto empty = [&](int value) { return program->graph.type(value).bytes() == 0; };
-    if (node.op == Op::argument || node.op == Op::view ||
-        std::ranges::all_of(node.outputs, empty)) {
-      continue;
-    }
-    program->steps.push_back(lower(*program, index));
-  }
+  for (const std::vector<int>& nodes : launches_of(program->graph))
+    program->steps.push_back(make_step(*program, nodes));
   return program;
 }
 

@@ -13,11 +13,14 @@ struct CompileOptions {
   bool fuse = true;
   bool reuse_memory = true;
   bool flush_denormals = false;
+  Precision precision = Precision::f32;
+  // Whether nodes may share a launch.
+  bool schedule = true;
 };
 
 struct Program {
   struct Step {
-    // Index of the node in `graph`.
+    // Index in `graph` of its first node.
     int node;
     // Null for a host step.
     std::unique_ptr<Kernel> kernel;

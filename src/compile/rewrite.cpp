@@ -32,10 +32,12 @@ Graph rewrite(const Graph& graph, const Visitor& visit) {
     if (!live[index] || node.op == Op::argument) continue;
     Values inputs;
     for (const int input : node.inputs) inputs.push_back(renamed[input]);
+    out.label = node.label;
     Values outputs = visit(out, node, inputs);
     if (outputs.empty()) outputs = out.add(node, inputs, graph.output_types(node));
     for (int i = 0; i < count(outputs); ++i) renamed[node.outputs[i]] = outputs[i];
   }
+  out.label = -1;
   for (const Graph::Argument& argument : graph.arguments()) {
     out.write(renamed[argument.initial], renamed[argument.latest]);
   }
@@ -49,6 +51,12 @@ std::vector<int> use_counts(const Graph& graph) {
   }
   for (const Graph::Argument& argument : graph.arguments()) ++uses[argument.latest];
   return uses;
+}
+
+bool computes(const Graph& graph, const Node& node) {
+  return node.op != Op::argument && node.op != Op::view &&
+         std::ranges::any_of(node.outputs,
+                             [&](int value) { return graph.type(value).bytes() > 0; });
 }
 
 Graph expand(const Graph& graph) {

@@ -69,6 +69,23 @@ bool sums_unpooled_pixels(const Node& node, const Values& inputs, const Shape& k
          kept == Shape{1, 1, 1, inputs[0].extent(3)};
 }
 
+// Undoes a concatenation or a reshape that the node only takes apart again.
+Value original_part(const Node& node, const Values& inputs, const TensorType& type) {
+  if (node.op != Op::slice && node.op != Op::reshape) return {};
+  Graph& graph = *inputs[0].graph;
+  const Node& source = graph.producer(inputs[0].id);
+  const bool reshaped = node.op == Op::reshape && source.op == Op::reshape;
+  const bool joined =
+      node.op == Op::slice && source.op == Op::concat && source.ints[0] == node.ints[0];
+  if (!reshaped && !joined) return {};
+  Index begin = 0;
+  for (const int part : source.inputs) {
+    if (graph.type(part) == type && (reshaped || begin == node.ints[1])) return {&graph, part};
+    if (joined) begin += graph.type(part).shape[node.ints[0]];
+  }
+  return {};
+}
+
 // Centring a tensor again costs less than storing it for each later use.
 bool better_repeated(const Node& node, const Values& inputs) {
   return node.op == Op::elementwise && node.fn == Fn::sub &&
@@ -98,6 +115,7 @@ Graph share_and_fold(const Graph& graph) {
       inputs.clear();
     }
     if (const Value operand = unchanged_operand(node, inputs)) return {operand};
+    if (const Value part = original_part(node, inputs, types[0])) return {part};
     if (sums_unpooled_pixels(node, inputs, types[0].shape)) {
       return {sum({&out, out.producer(inputs[0].id).inputs[0]}, {0, 1, 2})};
     }

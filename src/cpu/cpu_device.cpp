@@ -44,7 +44,8 @@ std::byte* pointer(Address address) {
 
 template <class T>
 Run prepare_run(const KernelSpec& spec, const Routines<T>& routines) {
-  if (spec.node.foreign) return spec.node.foreign->run;
+  if (spec.node.foreign)
+    return [op = spec.node.foreign](Pointers pointers) { op->run(pointers, nullptr); };
 #define KILN_ROW(name) \
   if (spec.node.op == Op::name) return prepare_##name(spec, routines);
   KILN_CPU_KERNELS(KILN_ROW)
@@ -63,7 +64,7 @@ class CpuDevice : public Device {
            op == Op::conv_kernel_grad || op == Op::scatter_add || op == Op::max_pool ||
            op == Op::uniform || op == Op::pooled_conv || op == Op::pooled_kernel_grad;
   }
-  bool joins_pooling() const override { return true; }
+  bool joins_pooling(Op /*joined*/, const Window& /*pool*/) const override { return true; }
 
   std::unique_ptr<Buffer> allocate(Index bytes) override {
     auto buffer = std::make_unique<CpuBuffer>();
@@ -82,23 +83,9 @@ class CpuDevice : public Device {
     if (bytes > 0) std::memcpy(pointer(to), host, bytes);
   }
 
-  void write_rows(Address to, const void* table, Index row_bytes,
-                  std::span<const Index> rows) override {
-    const auto* first = static_cast<const std::byte*>(table);
-    const int tasks = tasks_for(count(rows) * row_bytes, element_grain * 2);
-    // Shuffled rows miss every cache, so several are requested before the first is copied.
-    const Index ahead = 1 + 2048 / (row_bytes + cache_line);
-    parallel(tasks, [&](int task) {
-      const Range part = share(count(rows), task, tasks);
-      for (Index i = part.begin - ahead; i < part.end; ++i) {
-        for (Index at = 0; i + ahead < part.end && at < std::min<Index>(row_bytes, 4096);
-             at += cache_line) {
-          __builtin_prefetch(first + rows[i + ahead] * row_bytes + at);
-        }
-        if (i < part.begin) continue;
-        std::memcpy(pointer(to) + i * row_bytes, first + rows[i] * row_bytes, row_bytes);
-      }
-    });
+  void write_with(Address to, Index /*bytes*/,
+                  const std::function<void(std::byte*)>& fill) override {
+    fill(pointer(to));
   }
 
   void read(Address from, void* host, Index bytes) override {
@@ -109,7 +96,8 @@ class CpuDevice : public Device {
   }
   void zero(Address to, Index bytes) override { std::memset(pointer(to), 0, bytes); }
 
-  std::unique_ptr<Kernel> prepare(const KernelSpec& spec) override {
+  std::unique_ptr<Kernel> prepare(std::span<const KernelSpec> specs) override {
+    const KernelSpec& spec = specs[0];
     auto kernel = std::make_unique<CpuKernel>();
     kernel->run = size_of(spec.outputs[0].dtype) == sizeof(float) ? prepare_run(spec, set_.f32)
                                                                   : prepare_run(spec, set_.f64);

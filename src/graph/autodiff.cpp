@@ -69,6 +69,7 @@ std::vector<bool> values_that_depend_on(const Graph& graph, const Values& inputs
 Values gradients(Value output, const Values& inputs, Value seed) {
   Graph& graph = *output.graph;
   const std::vector<bool> depends = values_that_depend_on(graph, inputs);
+  const int label = graph.label;
   std::vector<Accumulator> sums(graph.value_count());
   sums[output.id].add(seed ? seed : constant_like(output, 1));
   for (int index = graph.producer_index(output.id); index >= 0; --index) {
@@ -79,6 +80,7 @@ Values gradients(Value output, const Values& inputs, Value seed) {
       fail(ErrorKind::argument, "A later output of ", name_of(node.op), " has no gradient.");
     }
     if (!reached(node.outputs[0])) continue;
+    graph.label = node.label;
     const Value gradient = sums[node.outputs[0]].total({&graph, node.outputs[0]});
     if (node.op == Op::slice) {
       sums[node.inputs[0]].add_slice(static_cast<int>(node.ints[0]), node.ints[1], gradient);
@@ -92,6 +94,7 @@ Values gradients(Value output, const Values& inputs, Value seed) {
       if (parts[i] && wanted[i]) sums[node.inputs[i]].add(parts[i]);
     }
   }
+  graph.label = label;
   Values result;
   for (const Value input : inputs) result.push_back(sums[input.id].total(input));
   return result;

@@ -52,6 +52,7 @@ Value Graph::latest(Value argument) { return {this, argument_of(argument).latest
 Values Graph::add(Node node, const Values& inputs, const std::vector<TensorType>& types) {
   node.inputs.clear();
   node.outputs.clear();
+  if (node.label < 0) node.label = label;
   for (const Value input : inputs) {
     if (input.graph != this) fail(ErrorKind::argument, "A value belongs to another graph.");
     node.inputs.push_back(input.id);

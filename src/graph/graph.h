@@ -6,11 +6,12 @@
 #include <string>
 #include <vector>
 
+#include "core/solver.h"
 #include "core/types.h"
 #include "graph/elementwise.h"
 
 // What each op takes and gives is stated beside its builder, in ops.h, nn_ops.h or control.h.
-// `view`, `map` and the pooled ops appear only in compilation.
+// Those from `view` on appear only in compilation.
 // clang-format off
 #define KILN_OPS(X)                                                                       \
   X(argument) X(constant) X(iota) X(literal) X(foreign) X(uniform) X(elementwise) X(cast)                       \
@@ -18,7 +19,8 @@
   X(reduce) X(argmax) X(matmul) X(conv) X(conv_input_grad) X(conv_kernel_grad)            \
   X(max_pool) X(max_pool_grad) X(average_pool) X(average_pool_grad)                       \
   X(softmax) X(log_softmax) X(standardize) X(recurrence) X(recurrence_grad)               \
-  X(branch) X(loop) X(with_size) X(view) X(map) X(pooled_conv) X(pooled_kernel_grad)
+  X(branch) X(loop) X(with_size) X(draw)                                                  \
+  X(view) X(map) X(pooled_conv) X(pooled_kernel_grad) X(scan) X(scan_grad) X(library_product)
 // clang-format on
 
 namespace kiln {
@@ -50,8 +52,8 @@ using Values = std::vector<Value>;
 
 // An op computed by code outside the engine, on dense tensors in host memory.
 struct Foreign {
-  // The inputs, then the output.
-  std::function<void(void* const*)> run;
+  // Takes the inputs, then the output; and the device's solver, if it has one.
+  std::function<void(void* const*, Solver*)> run;
   // From the inputs, the output and its gradient to the inputs' gradients. May be empty.
   std::function<Values(const Values&, Value, Value)> gradients;
 };
@@ -70,6 +72,10 @@ struct Node {
   int own_inputs = 0;
   std::vector<int> inputs{};
   std::vector<int> outputs{};
+  // Set by scheduling: neighbours with the same number run as one launch.
+  int launch = -1;
+  // The part of a model that the node serves, for profiles.
+  int label = -1;
 };
 
 // A graph's only link to the outside is its arguments: storages that are bound when it runs.
@@ -105,6 +111,9 @@ class Graph {
   // Throws an internal error unless every value is defined before use and types agree.
   void verify() const;
   std::string print() const;
+
+  // For nodes added without a label of their own.
+  int label = -1;
 
  private:
   struct ValueRecord {

@@ -186,6 +186,14 @@ Value gather(Value table, Value indices) {
                               {table.dtype(), {indices.extent(0), table.extent(1)}});
 }
 
+Value draw(Value table, Value cursor, Index rows, Value order) {
+  TensorType type = table.type();
+  type.shape.at(0) = rows;
+  Values inputs{table, cursor};
+  if (order) inputs.push_back(order);
+  return table.graph->add_one({.op = Op::draw}, inputs, type);
+}
+
 Value scatter_add(Value updates, Value indices, Index rows) {
   require_table_and_indices(updates, indices);
   require_float(updates);

@@ -57,6 +57,10 @@ Value concat(const Values& parts, int axis);
 
 // Rows of `table` [rows, width] at the i32 `indices` [n]. An index out of range gives zeros.
 Value gather(Value table, Value indices);
+// Batch number `cursor` (one float) of a table whose length is no part of the program, so that its
+// type is [0, ...]. With the i32 `order`, of the same kind, the rows are those that it lists.
+// Only devices with memory of their own have this op.
+Value draw(Value table, Value cursor, Index rows, Value order = {});
 // A [rows, width] table in which each row of `updates` is added at its index, in order.
 Value scatter_add(Value updates, Value indices, Index rows);
 

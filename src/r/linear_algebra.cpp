@@ -27,6 +27,36 @@ Value times(Value a, Value b) { return matmul(b, a); }
 Value t(Value x) { return swap_last_axes(x); }
 double* doubles(void* data) { return static_cast<double*>(data); }
 
+class Lapack : public Solver {
+ public:
+  int cholesky(double* a, int n) override {
+    int info = 0;
+    F77_CALL(dpotrf)("U", &n, a, &n, &info FCONE);
+    return info;
+  }
+  int lu(double* a, int n, int* pivots) override {
+    int info = 0;
+    F77_CALL(dgetrf)(&n, &n, a, &n, pivots, &info);
+    return info;
+  }
+  void solve(const double* lu, const int* pivots, int n, double* b, int columns) override {
+    int info = 0;
+    F77_CALL(dgetrs)("N", &n, &columns, lu, &n, pivots, b, &n, &info FCONE);
+  }
+  void back_solve(const double* r, bool transposed, int n, double* b, int columns) override {
+    const double one = 1;
+    F77_CALL(dtrsm)
+    ("L", "U", transposed ? "T" : "N", "N", &n, &columns, &one, r, &n, b,
+     &n FCONE FCONE FCONE FCONE);
+  }
+};
+
+// The device's solver, or else R's.
+Solver& either(Solver* solver) {
+  static Lapack lapack;
+  return solver == nullptr ? lapack : *solver;
+}
+
 int order_of(Value a) {
   if (a.rank() != 2 || a.extent(0) != a.extent(1) || a.extent(0) == 0) {
     fail(ErrorKind::shape, "The matrix must be square, not ", dim_text(a.shape()), ".");
@@ -52,17 +82,14 @@ Value upper_part(Value a) { return gate(a, above_diagonal(a) + 1); }
 Value back_solve(Value r, Value b, bool transposed) {
   const int n = order_of(r);
   const int columns = right_hand_sides(r, b);
-  const auto run = [=](Memory m) {
+  const auto run = [=](Memory m, Solver* solver) {
     for (Index i = 0; i < n; ++i) {
       if (doubles(m[0])[i * (n + 1)] == 0)
         fail(ErrorKind::value, "The triangular matrix is singular: its diagonal has a zero at ",
              i + 1, ".");
     }
     std::copy_n(doubles(m[1]), Index{n} * columns, doubles(m[2]));
-    const double one = 1;
-    F77_CALL(dtrsm)
-    ("L", "U", transposed ? "T" : "N", "N", &n, &columns, &one, doubles(m[0]), &n, doubles(m[2]),
-     &n FCONE FCONE FCONE FCONE);
+    either(solver).back_solve(doubles(m[0]), transposed, n, doubles(m[2]), columns);
   };
   const auto gradients = [=](const Values& in, Value x, Value g) {
     const Value for_b = back_solve(in[0], g, !transposed);
@@ -74,12 +101,11 @@ Value back_solve(Value r, Value b, bool transposed) {
 // As in R, only the upper triangle is read, so the gradient is zero below it.
 Value cholesky(Value a) {
   const int n = order_of(a);
-  const auto run = [=](Memory m) {
+  const auto run = [=](Memory m, Solver* solver) {
     double* const r = doubles(m[1]);
-    std::fill_n(r, Index{n} * n, 0);
-    for (Index j = 0; j < n; ++j) std::copy_n(doubles(m[0]) + j * n, j + 1, r + j * n);
-    int info = 0;
-    F77_CALL(dpotrf)("U", &n, r, &n, &info FCONE);
+    std::copy_n(doubles(m[0]), Index{n} * n, r);
+    const int info = either(solver).cholesky(r, n);
+    for (Index j = 0; j < n; ++j) std::fill(r + j * n + j + 1, r + (j + 1) * n, 0);
     if (info != 0)
       fail(ErrorKind::value,
            "The matrix is not positive definite, from its leading minor of order ", info, " on.");
@@ -94,8 +120,8 @@ Value cholesky(Value a) {
 }
 
 struct Factored {
-  Factored(const double* a, int n) : lu(a, a + Index{n} * n), pivots(n) {
-    F77_CALL(dgetrf)(&n, &n, lu.data(), &n, pivots.data(), &zero_pivot);
+  Factored(const double* a, int n, Solver* solver) : lu(a, a + Index{n} * n), pivots(n) {
+    zero_pivot = either(solver).lu(lu.data(), n, pivots.data());
   }
   std::vector<double> lu;
   std::vector<int> pivots;
@@ -123,14 +149,11 @@ void require_regular(const double* a, Factored& factored, int n) {
 Value solved(Value a, Value b) {
   const int n = order_of(a);
   const int columns = right_hand_sides(a, b);
-  const auto run = [=](Memory m) {
-    Factored factored(doubles(m[0]), n);
+  const auto run = [=](Memory m, Solver* solver) {
+    Factored factored(doubles(m[0]), n, solver);
     require_regular(doubles(m[0]), factored, n);
     std::copy_n(doubles(m[1]), Index{n} * columns, doubles(m[2]));
-    int info = 0;
-    F77_CALL(dgetrs)
-    ("N", &n, &columns, factored.lu.data(), &n, factored.pivots.data(), doubles(m[2]), &n,
-     &info FCONE);
+    either(solver).solve(factored.lu.data(), factored.pivots.data(), n, doubles(m[2]), columns);
   };
   const auto gradients = [](const Values& in, Value x, Value g) {
     const Value for_b = solved(t(in[0]), g);
@@ -142,8 +165,8 @@ Value solved(Value a, Value b) {
 // The logarithm of the determinant's size, then its sign.
 Value determinant(Value a) {
   const int n = order_of(a);
-  const auto run = [=](Memory m) {
-    const Factored factored(doubles(m[0]), n);
+  const auto run = [=](Memory m, Solver* solver) {
+    const Factored factored(doubles(m[0]), n, solver);
     double* const out = doubles(m[1]);
     out[0] = 0;
     out[1] = 1;

@@ -54,6 +54,11 @@ Settings settings_from(SEXP list) {
   return settings;
 }
 
+Precision precision_from(SEXP model) {
+  SEXP name = field(field(model, "compilation"), "precision");
+  return name == R_NilValue ? Precision::f32 : precision_named(word(name));
+}
+
 Network network_from(SEXP model) {
   Network network;
   for (SEXP input : elements(field(model, "inputs"))) {

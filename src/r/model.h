@@ -8,6 +8,7 @@
 namespace kiln::r {
 
 Settings settings_from(SEXP list);
+Precision precision_from(SEXP model);
 Network network_from(SEXP model);
 Goal goal_from(SEXP goal);
 // Every layer's weights, in order.

@@ -1,10 +1,12 @@
 #include "r/tensor.h"
 
 #include <algorithm>
-#include <cstring>
 #include <optional>
 
 #include "core/memory.h"
+#include "cpu/cpu_device.h"
+#include "gpu/devices.h"
+#include "r/device_array.h"
 
 namespace kiln::r {
 namespace {
@@ -86,13 +88,20 @@ TensorType type_of_value(SEXP value) {
   return found;
 }
 
-void* data_of_value(SEXP value) {
+tensor::Storage storage_of_value(SEXP value) {
   if (TYPEOF(value) == VECSXP) {
     fail(ErrorKind::argument,
          "This tensor was made while a function was traced, and has no values. Return it from that "
          "function instead.");
   }
-  return const_cast<void*>(ALTREP(value) ? cpp11::safe[DATAPTR_RO](value) : DATAPTR_RO(value));
+  if (!ALTREP(value)) return {const_cast<void*>(DATAPTR_RO(value))};
+  if (const tensor::Storage* storage = storage_of_array(value)) return *storage;
+  return {const_cast<void*>(cpp11::safe[DATAPTR_RO](value))};
+}
+
+Device& device_of_value(SEXP value) {
+  Device* const device = device_of_array(value);
+  return device == nullptr ? cpu_device() : *device;
 }
 
 SEXP dim_of(const Shape& shape) {
@@ -105,7 +114,23 @@ SEXP dim_of(const Shape& shape) {
   return dim;
 }
 
-SEXP allocate_value(const TensorType& type) {
+SEXP value_from(const tensor::Storage& storage, const TensorType& type, Device& device) {
+  if (storage.device == &device) {
+    // cpp11's protection would count as another reference, and own_value() would copy.
+    SEXP value = PROTECT(new_device_array(storage, type));
+    Rf_setAttrib(value, R_DimSymbol, PROTECT(dim_of(type.shape)));
+    UNPROTECT(2);
+    return value;
+  }
+  // Nothing below allocates from R, so the value needs no protection.
+  SEXP value = allocate_value(type, device);
+  tensor::copy(storage, storage_of_value(value), type.bytes());
+  return value;
+}
+
+SEXP allocate_value(const TensorType& type, Device& device) {
+  if (device.limits().separate_memory)
+    return value_from(tensor::Storage::make(device, type.bytes()), type, device);
   const SEXPTYPE kind = type.dtype == DType::f32 ? INTSXP : REALSXP;
   const Index length = element_count(type.shape);
   const bool large = length > (1 << 18);
@@ -114,7 +139,7 @@ SEXP allocate_value(const TensorType& type) {
   SEXP value =
       PROTECT(large ? cpp11::safe[Rf_allocVector](kind, length) : Rf_allocVector(kind, length));
   Rf_setAttrib(value, R_DimSymbol, dim);
-  if (large) prefer_huge_pages(data_of_value(value), type.bytes());
+  if (large) prefer_huge_pages(storage_of_value(value).data, type.bytes());
   UNPROTECT(2);
   return value;
 }
@@ -122,10 +147,14 @@ SEXP allocate_value(const TensorType& type) {
 SEXP own_value(SEXP environment, SEXP symbol) {
   SEXP value = variable(environment, symbol);
   if (!MAYBE_SHARED(value) && !ALTREP(value)) return value;
+  const tensor::Storage* const resident = storage_of_array(value);
+  if (!MAYBE_SHARED(value) && resident != nullptr && resident->owner.use_count() == 1) {
+    forget_fetched(value);
+    return value;
+  }
   const TensorType type = type_of_value(value);
-  // cpp11's protection would count as another reference, and the next call would copy again.
-  SEXP copy = PROTECT(allocate_value(type));
-  std::memcpy(data_of_value(copy), data_of_value(value), type.bytes());
+  SEXP copy = PROTECT(allocate_value(type, device_of_value(value)));
+  tensor::copy(storage_of_value(value), storage_of_value(copy), type.bytes());
   Rf_defineVar(symbol, copy, environment);
   UNPROTECT(1);
   return copy;
@@ -142,24 +171,28 @@ SEXP Call::plain_value(SEXP x) {
   return type == REALSXP ? x : protect(cpp11::safe[Rf_coerceVector](x, REALSXP));
 }
 
-Call::Call(SEXP name, SEXP operands, SEXP parameters, DType usual) {
+Call::Call(SEXP name, SEXP operands, SEXP parameters, DType usual, SEXP usual_device) {
   const tensor::Operation& operation = tensor::operation_named(CHAR(STRING_ELT(name, 0)));
   values = elements(operands);
   std::vector<TensorType> types;
   types.reserve(values.size());
   // Plain numbers take the type of the tensors beside them, and f64 wins over f32.
   std::optional<DType> dtype;
+  Device* device = nullptr;
   for (SEXP& value : values) {
     SEXP environment = tensor_environment(value);
     value = environment == nullptr ? plain_value(value) : variable(environment, value_symbol());
     types.push_back(type_of_value(value));
+    if (device == nullptr) device = device_of_array(value);
     const bool counts = environment != nullptr &&
                         (operation.kind != tensor::Operation::indexed || types.size() > 1) &&
                         field(value, "plain") == R_NilValue;
     if (counts && dtype != DType::f64) dtype = types.back().dtype;
   }
   if (operation.kind == tensor::Operation::elementwise) fit_vectors(values, types);
-  plan = tensor::Plan::find(operation, types, numbers(parameters), dtype.value_or(usual));
+  if (device == nullptr)
+    device = dtype || usual_device == R_NilValue ? &cpu_device() : &find_device(word(usual_device));
+  plan = tensor::Plan::find(operation, types, numbers(parameters), dtype.value_or(usual), *device);
 }
 
 }  // namespace kiln::r

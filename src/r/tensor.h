@@ -1,5 +1,6 @@
 // Tensors as R objects: a classed list around an environment, whose `value` is an R array. Doubles
 // are f64, and an integer array holds the bits of f32. So R counts, copies and saves their memory.
+// On a GPU the array is one of device_array.h's.
 // While a function is traced, `value` may be a placeholder: a list with `dim` and `dtype`, and
 // with `plain` or `vector` if it stands for plain numbers, or for those without a `dim`.
 #pragma once
@@ -16,8 +17,11 @@ SEXP variable(SEXP environment, SEXP symbol);
 SEXP new_tensor(SEXP value);
 
 TensorType type_of_value(SEXP value);
-void* data_of_value(SEXP value);
-SEXP allocate_value(const TensorType& type);
+tensor::Storage storage_of_value(SEXP value);
+Device& device_of_value(SEXP value);
+SEXP allocate_value(const TensorType& type, Device& device);
+// A value on `device` with these elements, which it shares if they are on that GPU already.
+SEXP value_from(const tensor::Storage& storage, const TensorType& type, Device& device);
 // The value in a tensor's variable, which becomes a copy if anything else could see it change.
 SEXP own_value(SEXP environment, SEXP symbol);
 SEXP dim_of(const Shape& shape);
@@ -25,9 +29,10 @@ SEXP dim_of(const Shape& shape);
 // A call of an operation on R objects: tensors, and plain numbers and arrays.
 class Call {
  public:
-  // `usual` is the type to compute in when no operand is a tensor. Converted operands are protected
-  // until the call is destroyed.
-  Call(SEXP name, SEXP operands, SEXP parameters, DType usual);
+  // It runs on the first GPU that holds an operand. `usual` is the type to compute in, and
+  // `usual_device` the name of the device or NULL for the CPU, when no operand is a tensor.
+  // Converted operands are protected until the call is destroyed.
+  Call(SEXP name, SEXP operands, SEXP parameters, DType usual, SEXP usual_device = R_NilValue);
   ~Call() { UNPROTECT(protected_); }
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;

@@ -2,47 +2,37 @@
 
 #include <unordered_map>
 
-#include "cpu/cpu_device.h"
 #include "graph/autodiff.h"
 #include "train/settings.h"
 
 namespace kiln::tensor {
 
-void run_on_host(const std::shared_ptr<const Program>& program, std::span<void* const> memory,
-                 const std::shared_ptr<const Workspace>& workspace) {
-  std::vector<std::unique_ptr<Buffer>> buffers;
-  std::vector<Address> arguments;
-  buffers.reserve(memory.size());
-  arguments.reserve(memory.size());
-  for (void* const data : memory)
-    arguments.push_back({buffers.emplace_back(host_buffer(data)).get()});
-  Execution(program, std::move(arguments), workspace).run();
-}
-
 std::shared_ptr<Plan> Plan::find(const Operation& operation, const std::vector<TensorType>& inputs,
-                                 const Numbers& parameters, DType dtype) {
+                                 const Numbers& parameters, DType dtype, Device& device) {
   constexpr std::size_t limit = 4096;
   static std::unordered_map<std::string, std::shared_ptr<Plan>> plans;
   static std::string key;
   key = operation.name;
   key += static_cast<char>(dtype);
+  append_key(key, reinterpret_cast<Index>(&device));
   append_key(key, parameters);
   for (const TensorType& type : inputs) {
     key += static_cast<char>(type.dtype);
     append_key(key, type.shape);
   }
   if (const auto found = plans.find(key); found != plans.end()) return found->second;
-  auto plan = std::make_shared<Plan>(operation, inputs, parameters, dtype);
+  auto plan = std::make_shared<Plan>(operation, inputs, parameters, dtype, device);
   if (plans.size() == limit) plans.clear();
   return plans[key] = plan;
 }
 
 Plan::Plan(const Operation& operation, std::vector<TensorType> inputs, Numbers parameters,
-           DType dtype)
+           DType dtype, Device& device)
     : operation_(operation),
       inputs_(std::move(inputs)),
       parameters_(std::move(parameters)),
-      dtype_(dtype) {
+      dtype_(dtype),
+      device_(device) {
   Graph graph;
   Values arguments;
   for (const Value output : build(graph, arguments)) outputs_.push_back(output.type());
@@ -53,18 +43,18 @@ Values Plan::build(Graph& graph, Values& arguments) const {
   return operation_.apply(arguments, parameters_, dtype_);
 }
 
-void Plan::run(std::span<void* const> memory) {
+void Plan::run(std::span<const Storage> memory) {
   if (!forward_) {
     Graph graph;
     Values arguments;
     for (const Value output : build(graph, arguments)) graph.output(output);
-    forward_ = compile(graph, cpu_device());
+    forward_ = compile(graph, device_);
   }
-  run_on_host(forward_, memory);
+  run_program(forward_, memory);
 }
 
 // Whatever the gradient needs of the forward pass is computed again, so a tape keeps only inputs.
-void Plan::run_backward(const std::vector<bool>& wanted, std::span<void* const> memory) {
+void Plan::run_backward(const std::vector<bool>& wanted, std::span<const Storage> memory) {
   std::shared_ptr<const Program>& program = backward_[wanted];
   if (!program) {
     Graph graph;
@@ -76,9 +66,9 @@ void Plan::run_backward(const std::vector<bool>& wanted, std::span<void* const> 
     }
     for (const Value gradient : gradients(output, chosen, graph.argument(output.type())))
       graph.output(gradient);
-    program = compile(graph, cpu_device());
+    program = compile(graph, device_);
   }
-  run_on_host(program, memory);
+  run_program(program, memory);
 }
 
 }  // namespace kiln::tensor

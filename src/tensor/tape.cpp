@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "cpu/cpu_device.h"
+
 namespace kiln::tensor {
 namespace {
 
@@ -13,19 +15,21 @@ void accumulate(Pending& pending, Tape::Gradient part) {
     pending.emplace(part.node, std::move(part));
     return;
   }
-  HostMemory total(part.type.bytes());
-  const std::array<void*, 3> memory{found->second.memory.data(), part.memory.data(), total.data()};
-  Plan::find(operation_named("add"), {part.type, part.type}, {}, part.type.dtype)->run(memory);
-  found->second.memory = std::move(total);
+  Device& device = part.storage.device == nullptr ? cpu_device() : *part.storage.device;
+  const std::array memory{found->second.storage, part.storage,
+                          Storage::make(device, part.type.bytes())};
+  Plan::find(operation_named("add"), {part.type, part.type}, {}, part.type.dtype, device)
+      ->run(memory);
+  found->second.storage = memory[2];
 }
 
-HostMemory one(DType dtype) {
-  HostMemory memory(sizeof(double));
+Storage one(DType dtype) {
+  Storage storage = Storage::make(cpu_device(), sizeof(double));
   const float narrow = 1;
   const double wide = 1;
-  std::memcpy(memory.data(), dtype == DType::f32 ? static_cast<const void*>(&narrow) : &wide,
+  std::memcpy(storage.data, dtype == DType::f32 ? static_cast<const void*>(&narrow) : &wide,
               size_of(dtype));
-  return memory;
+  return storage;
 }
 
 }  // namespace
@@ -52,7 +56,7 @@ std::vector<Tape::Gradient> Tape::backward(Index node, const TensorType& type) c
   std::vector<Gradient> leaves;
   Pending pending;
   accumulate(pending, {node, type, one(type.dtype)});
-  std::vector<void*> memory;
+  std::vector<Storage> memory;
   std::vector<bool> wanted;
   std::vector<Gradient> parts;
   while (!pending.empty()) {
@@ -69,13 +73,14 @@ std::vector<Tape::Gradient> Tape::backward(Index node, const TensorType& type) c
     wanted.clear();
     parts.clear();
     for (int i = 0; i < count(operands); ++i) {
-      memory.push_back(operands[i].data);
+      memory.push_back(operands[i].storage);
       wanted.push_back(operands[i].node != untracked);
       if (wanted.back())
-        parts.push_back({operands[i].node, types[i], HostMemory(types[i].bytes())});
+        parts.push_back(
+            {operands[i].node, types[i], Storage::make(entry.plan->device(), types[i].bytes())});
     }
-    memory.push_back(gradient.memory.data());
-    for (const Gradient& part : parts) memory.push_back(part.memory.data());
+    memory.push_back(gradient.storage);
+    for (const Gradient& part : parts) memory.push_back(part.storage);
     entry.plan->run_backward(wanted, memory);
     for (Gradient& part : parts) accumulate(pending, std::move(part));
   }

@@ -11,11 +11,11 @@ class Tape {
   static constexpr Index untracked = -1;
   struct Operand {
     // Must stay unchanged for as long as the tape lives.
-    void* data;
+    Storage storage;
     Index node;
   };
 
-  // A copy that lasts as long as the tape.
+  // A copy of host memory that lasts as long as the tape.
   void* remember(const void* data, Index bytes);
 
   // Each returns the new node's number.
@@ -25,7 +25,7 @@ class Tape {
   struct Gradient {
     Index node;
     TensorType type;
-    HostMemory memory;
+    Storage storage;
   };
   // For each leaf that the single number at `node`, of this type, depends on.
   std::vector<Gradient> backward(Index node, const TensorType& type) const;

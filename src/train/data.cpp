@@ -69,11 +69,8 @@ bool read_sparse(const Source& source, Range range, float* to) {
   return finite;
 }
 
-}  // namespace
-
-bool Source::read(Range range, float* to) const {
-  const bool finite =
-      columns.empty() ? read_sparse(*this, range, to) : read_dense(*this, range, to);
+void check_limit(const Source& source, Range range, const float* to) {
+  const auto& [name, rows, width, columns, sparse, limit] = source;
   for (Index i = 0; limit > 0 && i < range.size() * width; ++i) {
     const float x = to[i];
     if (std::isnan(x) || (x >= 0 && x < limit && x == static_cast<float>(static_cast<Index>(x))))
@@ -81,10 +78,34 @@ bool Source::read(Range range, float* to) const {
     fail(ErrorKind::value, "`", name, "` must hold whole numbers from 0 to ",
          static_cast<Index>(limit) - 1, ", but row ", range.begin + i / width + 1, " has ", x, ".");
   }
+}
+
+}  // namespace
+
+// Written so that compilers vectorise it.
+bool all_finite(const float* values, Index count) {
+  std::array<float, 16> zeros{};
+  for (; count >= 16; count -= 16, values += 16) {
+    for (int i = 0; i < 16; ++i) zeros[i] += values[i] * 0;
+  }
+  const auto finite = [](float x) { return std::isfinite(x); };
+  return std::ranges::all_of(zeros, finite) && std::all_of(values, values + count, finite);
+}
+
+bool Source::read(Range range, float* to) const {
+  std::atomic<bool> finite{true};
+  const int tasks = tasks_for(range.size() * width, 1 << 15);
+  parallel(tasks, [&](int task) {
+    const Range part = share(range.size(), task, tasks, 16);
+    const Range own{range.begin + part.begin, range.begin + part.end};
+    float* const first = to + part.begin * width;
+    if (!(columns.empty() ? read_sparse : read_dense)(*this, own, first)) finite = false;
+    check_limit(*this, own, first);
+  });
   return finite;
 }
 
-Table::Table(const Source& source) : source_(source) {
+Table::Table(const Source& source, Device& device) : source_(source) {
   if (source.columns.empty()) {
     const SparseRows& sparse = source.sparse;
     finite_ = std::all_of(sparse.values, sparse.values + sparse.starts[source.rows],
@@ -92,28 +113,33 @@ Table::Table(const Source& source) : source_(source) {
     return;
   }
   const Index bytes = TensorType{DType::f32, {source.rows, source.width}}.bytes();
-  require_memory(bytes, text("`", source.name, "`").c_str());
-  floats_ = HostMemory(bytes);
-  std::atomic<bool> finite{true};
-  const int tasks = tasks_for(bytes, 1 << 17);
-  parallel(tasks, [&](int task) {
-    const Range part = share(source.rows, task, tasks, 16);
-    if (!source.read(part, reinterpret_cast<float*>(floats_.data()) + part.begin * source.width)) {
-      finite = false;
-    }
-  });
-  finite_ = finite;
+  // The rest of the device's memory is for the model.
+  if (!device.limits().separate_memory ||
+      bytes > std::min(device.limits().buffer_bytes, device.free_bytes() / 4)) {
+    require_memory(bytes, text("`", source.name, "`").c_str());
+    floats_ = HostMemory(bytes);
+    finite_ = source.read({0, source.rows}, reinterpret_cast<float*>(floats_.data()));
+    return;
+  }
+  // Each part is converted while the one before it travels.
+  resident_ = device.allocate(bytes);
+  const Index row_bytes = source.width * float_bytes;
+  const Index step = std::max<Index>(1, staged_bytes / row_bytes);
+  for (Index first = 0; first < source.rows; first += step) {
+    const Range part{first, std::min(source.rows, first + step)};
+    device.write_with(
+        {resident_.get(), first * row_bytes}, part.size() * row_bytes,
+        [&](std::byte* to) { finite_ &= source.read(part, reinterpret_cast<float*>(to)); });
+  }
 }
 
 void Table::load(Device& device, Address to, std::span<const Index> rows) const {
-  const Index row_bytes = width() * static_cast<Index>(sizeof(float));
+  const Index row_bytes = width() * float_bytes;
   if (!source_.columns.empty()) return device.write_rows(to, floats_.data(), row_bytes, rows);
-  if (floats_.size() < row_bytes) floats_ = HostMemory(row_bytes);
-  for (const Index row : rows) {
-    source_.read({row, row + 1}, reinterpret_cast<float*>(floats_.data()));
-    device.write(to, floats_.data(), row_bytes);
-    to.offset += row_bytes;
-  }
+  device.write_with(to, count(rows) * row_bytes, [&](std::byte* staged) {
+    for (int i = 0; i < count(rows); ++i)
+      source_.read({rows[i], rows[i] + 1}, reinterpret_cast<float*>(staged + i * row_bytes));
+  });
 }
 
 }  // namespace kiln

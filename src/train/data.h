@@ -9,6 +9,10 @@
 
 namespace kiln {
 
+inline constexpr Index float_bytes = sizeof(float);
+
+bool all_finite(const float* values, Index count);
+
 // One feature of every sample: `reals`, or `integers` in which the least value means missing.
 struct Column {
   const double* reals = nullptr;
@@ -46,16 +50,20 @@ struct Source {
 // this.
 class Table {
  public:
-  explicit Table(const Source& source);
+  // They are kept in the device's own memory, if it has some to spare.
+  Table(const Source& source, Device& device);
   // False if a value is missing or infinite as a float.
   bool finite() const { return finite_; }
   Index rows() const { return source_.rows; }
   Index width() const { return source_.width; }
+  // Null if the rows are on the host, from where load() sends them.
+  Buffer* resident() const { return resident_.get(); }
   void load(Device& device, Address to, std::span<const Index> rows) const;
 
  private:
   Source source_;
-  mutable HostMemory floats_;
+  HostMemory floats_;
+  std::unique_ptr<Buffer> resident_;
   bool finite_ = true;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compile/profile.h"
 #include "train/layer_context.h"
 
 namespace kiln {
@@ -149,12 +150,14 @@ Forward forward(const Network& network, const Values& inputs, Value key) {
   for (const Value input : inputs) pass.nodes.push_back({input});
   for (int index = 0; index < count(network.layers); ++index) {
     const Layer& layer = network.layers[index];
+    inputs[0].graph->label = index;
     try {
       LayerContext context(network, index, pass, key);
       pass.nodes.push_back(type_named(layer.type).build(context));
     } catch (const Error& error) {
       fail(error.kind(), "Layer `", layer.name, "`: ", error.what());
     }
+    inputs[0].graph->label = -1;
   }
   return pass;
 }
@@ -167,7 +170,7 @@ Value flatten(Value x) {
 Description describe(const Network& network) {
   Graph graph;
   Forward pass = forward(network, input_arguments(graph, network, 1));
-  Description description{{}, std::move(pass.weights)};
+  Description description{{}, std::move(pass.weights), flops_of(graph)};
   for (const Signal& node : pass.nodes) description.shapes.push_back(without_batch(node.value));
   return description;
 }

@@ -86,6 +86,8 @@ Value flatten(Value x);
 struct Description {
   std::vector<Shape> shapes;
   std::vector<Weight> weights;
+  // To predict one sample.
+  double flops;
 };
 Description describe(const Network& network);
 

@@ -1,6 +1,7 @@
 #include "train/predictor.h"
 
 #include <atomic>
+#include <bit>
 #include <chrono>
 #include <cmath>
 
@@ -8,8 +9,6 @@
 
 namespace kiln {
 namespace {
-
-constexpr Index float_bytes = sizeof(float);
 
 Graph prediction_graph(const Network& network, Index rows) {
   Graph graph;
@@ -23,16 +22,19 @@ Graph prediction_graph(const Network& network, Index rows) {
 
 // What one thread needs to run chunks.
 struct Predictor::Lane {
+  Index rows;
   HostMemory staging;
   std::vector<std::unique_ptr<Buffer>> buffers;
   std::unique_ptr<Execution> execution;
 };
 
 Predictor::Predictor(const Network& network, const std::vector<WeightView>& weights,
-                     const std::vector<Source>& inputs, Index batch_size, Device& device)
+                     const std::vector<Source>& inputs, Index batch_size, Device& device,
+                     Precision precision)
     : network_(network),
       inputs_(inputs),
       device_(device),
+      precision_(precision),
       key_("predict" + network.key()),
       rows_(inputs.at(0).rows),
       chunk_(std::clamp<Index>(rows_, 1, batch_size)),
@@ -58,7 +60,18 @@ Predictor::Predictor(const Network& network, const std::vector<WeightView>& weig
   }
   if (!fits) fail(ErrorKind::shape, "The weights or the data do not match the layers of `model`.");
   for (int i = first_output; i < count(graph.arguments()); ++i) widths_.push_back(shape_of(i)[0]);
-  // Rows are independent, so batches are joined while that helps to reuse the weights.
+  // Rows are independent, so batches are joined. A GPU compiles for each size, so it gets a power
+  // of two that fills it, and its last chunk is padded.
+  if (device.limits().separate_memory) {
+    const Index room = std::min<Index>(256 << 20, device.free_bytes() / 2);
+    const Index most =
+        chunk_ * std::min(room / (program_->scratch_bytes() + 1), staged_bytes / input_bytes);
+    const auto size = std::min(std::bit_floor<std::uint64_t>(std::max(most, chunk_)),
+                               std::bit_ceil<std::uint64_t>(rows_));
+    program_ = program_for(chunk_ = static_cast<Index>(size));
+    return;
+  }
+  // A CPU joins them while that helps to reuse the weights.
   const Index room = std::clamp<Index>(weight_bytes * 4, Index{1} << 20, Index{16} << 20);
   const Index joined = std::min(room / (program_->scratch_bytes() + input_bytes),
                                 std::min<Index>(512, rows_ / thread_count()) / chunk_);
@@ -67,26 +80,25 @@ Predictor::Predictor(const Network& network, const std::vector<WeightView>& weig
 
 std::shared_ptr<const Program> Predictor::program_for(Index rows) const {
   std::string key = key_;
-  append_key(key, rows);
+  append_key(key, Shape{rows, static_cast<Index>(precision_)});
   return cached_program(device_, key, [&] {
-    return compile(prediction_graph(network_, rows), device_, {.flush_denormals = true});
+    return compile(prediction_graph(network_, rows), device_,
+                   {.flush_denormals = true, .precision = precision_});
   });
 }
 
 Predictor::Lane Predictor::make_lane(const std::shared_ptr<const Program>& program,
                                      Index rows) const {
-  Lane lane;
+  Lane lane{rows, {}, {}, {}};
   std::vector<Address> arguments;
-  Index widest = 0;
   const auto add_buffer = [&](Index width) {
-    widest = std::max(widest, width);
     lane.buffers.push_back(device_.allocate(rows * width * float_bytes));
     arguments.push_back({lane.buffers.back().get()});
   };
   for (const Source& input : inputs_) add_buffer(input.width);
   for (const auto& weight : weights_) arguments.push_back({weight.get()});
   for (const Index width : widths_) add_buffer(width);
-  lane.staging = HostMemory(rows * widest * float_bytes);
+  lane.staging = HostMemory(rows * std::ranges::max(widths_) * float_bytes);
   lane.execution = std::make_unique<Execution>(program, std::move(arguments));
   return lane;
 }
@@ -98,21 +110,23 @@ void Predictor::run_chunk(Lane& lane, Range rows, const std::vector<double*>& ou
   std::vector<Index> incomplete;
   for (int i = 0; i < count(inputs_); ++i) {
     const Index width = inputs_[i].width;
-    const bool finite = inputs_[i].read(rows, staged);
-    for (Index row = 0; !finite && row < size; ++row) {
-      const float* first = staged + row * width;
-      if (!std::all_of(first, first + width, [](float x) { return std::isfinite(x); })) {
-        incomplete.push_back(row);
-      }
-    }
-    device_.write({lane.buffers[i].get()}, staged, size * width * float_bytes);
+    device_.write_with({lane.buffers[i].get()}, lane.rows * width * float_bytes,
+                       [&](std::byte* to) {
+                         auto* const floats = reinterpret_cast<float*>(to);
+                         const bool finite = inputs_[i].read(rows, floats);
+                         std::fill(floats + size * width, floats + lane.rows * width, 0);
+                         for (Index row = 0; !finite && row < size; ++row) {
+                           if (!all_finite(floats + row * width, width)) incomplete.push_back(row);
+                         }
+                       });
   }
   lane.execution->run();
   for (int i = 0; i < count(outputs); ++i) {
-    device_.read({lane.buffers[inputs_.size() + i].get()}, staged, size * widths_[i] * float_bytes);
+    device_.read({lane.buffers[inputs_.size() + i].get()}, staged,
+                 lane.rows * widths_[i] * float_bytes);
     for (Index column = 0; column < widths_[i]; ++column) {
       double* const to = outputs[i] + column * rows_ + rows.begin;
-      std::copy_n(staged + column * size, size, to);
+      std::copy_n(staged + column * lane.rows, size, to);
       for (const Index row : incomplete) to[row] = missing;
     }
   }
@@ -139,7 +153,8 @@ void Predictor::run(const std::vector<double*>& outputs, double missing,
   }
   if (const Index rest = rows_ % chunk_; rest > 0) {
     lanes.clear();
-    Lane lane = make_lane(program_for(rest), rest);
+    const Index size = device_.limits().separate_memory ? chunk_ : rest;
+    Lane lane = make_lane(program_for(size), size);
     run_chunk(lane, {rows_ - rest, rows_}, outputs, missing);
   }
 }

@@ -16,7 +16,8 @@ class Predictor {
  public:
   // Everything given must outlive the predictor.
   Predictor(const Network& network, const std::vector<WeightView>& weights,
-            const std::vector<Source>& inputs, Index batch_size, Device& device);
+            const std::vector<Source>& inputs, Index batch_size, Device& device,
+            Precision precision = Precision::f32);
 
   // The flattened width of each output.
   const Shape& widths() const { return widths_; }
@@ -33,6 +34,7 @@ class Predictor {
   const Network& network_;
   const std::vector<Source>& inputs_;
   Device& device_;
+  Precision precision_;
   std::string key_;
   Index rows_;
   Index chunk_;

@@ -1,9 +1,10 @@
 // A model on a device, taken through passes over data in slices of time.
 #pragma once
 
+#include <chrono>
 #include <map>
 
-#include "compile/execution.h"
+#include "compile/profile.h"
 #include "train/data.h"
 #include "train/step.h"
 
@@ -21,7 +22,7 @@ class Session {
  public:
   // With `training` false, the optimiser gets no memory.
   Session(TrainingPlan plan, Device& device, bool training, const Progress& progress = {});
-  ~Session() { device_.synchronize(); }
+  ~Session() { device_.retire(); }
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
 
@@ -54,13 +55,28 @@ class Session {
   // The whole loss, then for each output its loss, its metrics and, if ranked, its AUC.
   std::vector<double> take_scores();
 
+  // Times each kernel of the pass's first step by itself, which spoils the weights.
+  std::vector<KernelTime> profile();
+
  private:
+  using Clock = std::chrono::steady_clock;
+  // An execution is bound to the tables on the device that it draws from.
+  struct Use {
+    StepForm form;
+    Dataset tables;
+    auto operator<=>(const Use&) const = default;  // NOLINT(modernize-use-nullptr)
+  };
   std::shared_ptr<const Program> program_for(const StepForm& form);
-  void reserve(const std::vector<StepForm>& needed);
-  Execution& execution_for(const StepForm& form);
-  StepForm form_for(Index rows) const;
-  void run_batch(std::span<const Index> rows);
-  void write_controls(Index accumulated_rows);
+  void reserve(const std::vector<Use>& needed);
+  std::vector<Address> arguments_for(const Use& use) const;
+  Execution& execution_for(const Use& use);
+  Use use_for(Index rows) const;
+  Index batches_at_once(Index rows) const;
+  void supply(Index batches, Index rows);
+  void run_batches(Index batches, Index rows);
+  void pace(Index batches);
+  void write_controls(Index updates, Index accumulated_rows);
+  Address total(int index) const { return {totals_.get(), index * device_.limits().alignment}; }
   std::vector<double> read_totals();
   void drain_totals();
 
@@ -79,12 +95,15 @@ class Session {
   Buffers gradient_sums_;
   Buffers batch_;
   Buffers rankings_;
-  Buffers totals_;
-  std::unique_ptr<Buffer> random_key_;
+  std::unique_ptr<Buffer> totals_;
+  // For the batches that are submitted together.
+  std::unique_ptr<Buffer> random_keys_;
   std::unique_ptr<Buffer> controls_;
+  std::unique_ptr<Buffer> drawn_rows_;
+  std::unique_ptr<Buffer> cursor_;
   Index batch_capacity_ = 0;
   std::shared_ptr<const Workspace> workspace_;
-  std::map<StepForm, std::unique_ptr<Execution>> executions_;
+  std::map<Use, std::unique_ptr<Execution>> executions_;
   std::unique_ptr<Execution> update_;
 
   Dataset data_;
@@ -96,6 +115,10 @@ class Session {
   Index position_ = 0;
   Index waiting_batches_ = 0;
   Index waiting_rows_ = 0;
+  // Batches that may be queued on the device, and those that have been since `last_wait_`.
+  Index queue_limit_ = 1;
+  Index queued_ = 0;
+  Clock::time_point last_wait_;
 
   std::vector<double> sums_;
   Index scored_rows_ = 0;

@@ -23,6 +23,51 @@ Value penalty_of(const Forward& pass, Value zero) {
   return total;
 }
 
+// Makes the arguments that change from step to step.
+class Feed {
+ public:
+  Feed(Graph& graph, const StepForm& form, DType dtype)
+      : graph_(graph), form_(form), dtype_(dtype) {
+    if (form.drawn.empty()) return;
+    cursor_ = graph.argument({dtype, {}});
+    order_ = graph.argument({DType::i32, {0}});
+  }
+
+  Value next_batch(Shape sample) {
+    const bool drawn = cursor_ && form_.drawn[batches_++] != 0;
+    sample.insert(sample.begin(), drawn ? 0 : form_.rows);
+    const Value argument = graph_.argument({dtype_, sample});
+    return drawn ? draw(argument, cursor_, form_.rows, order_) : argument;
+  }
+
+  Value setting(const TensorType& type) {
+    if (!cursor_) return graph_.argument(type);
+    const Value table = graph_.argument({type.dtype, {0, element_count(type.shape)}});
+    return reshape(draw(table, cursor_, 1), type.shape);
+  }
+
+  void advance() {
+    if (cursor_) graph_.write(cursor_, cursor_ + 1);
+  }
+
+ private:
+  Graph& graph_;
+  const StepForm& form_;
+  DType dtype_;
+  Value cursor_;
+  Value order_;
+  int batches_ = 0;
+};
+
+// Gradients of `share` times the loss. Most would underflow in f16, so they are found magnified.
+Values gradients_at(Precision precision, Value loss, double share, const Values& weights) {
+  if (precision != Precision::f16) return gradients(loss * share, weights);
+  constexpr double magnification = 64;
+  Values found = gradients(loss * magnification, weights);
+  for (Value& gradient : found) gradient = gradient * (share / magnification);
+  return found;
+}
+
 }  // namespace
 
 std::string TrainingPlan::key() const {
@@ -35,6 +80,7 @@ std::string TrainingPlan::key() const {
     for (const std::string& metric : goal.metrics) append_key(key, metric);
   }
   optimizer.append_key(key);
+  append_key(key, static_cast<Index>(precision));
   return key;
 }
 
@@ -45,22 +91,24 @@ int TrainingPlan::total_count() const {
 }
 
 Graph step_graph(const TrainingPlan& plan, const StepForm& form, DType dtype) {
-  const auto& [kind, rows, weighted, indexed] = form;
+  const auto& [kind, rows, weighted, indexed, drawn] = form;
   const Network& network = plan.network;
   const Description description = describe(network);
   Graph graph;
-  const Values inputs = input_arguments(graph, network, rows, dtype);
+  Feed feed(graph, form, dtype);
+  Values inputs;
+  for (const Shape& shape : network.inputs) inputs.push_back(feed.next_batch(shape));
   Values targets;
   for (int i = 0; i < count(plan.goals); ++i) {
     Shape shape = description.shapes[network.outputs[i]];
     if (!plan.goals[i].target_shape.empty()) shape = plan.goals[i].target_shape;
     if (indexed[i] != 0) shape.back() = 1;
-    shape.insert(shape.begin(), rows);
-    targets.push_back(graph.argument({dtype, shape}));
+    targets.push_back(feed.next_batch(shape));
   }
-  const Value row_weights = weighted ? graph.argument({dtype, {rows}}) : Value{};
-  const Value key = graph.argument({DType::i64, {}});
-  const Value controls = graph.argument({dtype, {Optimizer::control_count}});
+  const Value row_weights = weighted ? feed.next_batch({}) : Value{};
+  const Value key = feed.setting({DType::i64, {}});
+  const Value controls = feed.setting({dtype, {Optimizer::control_count}});
+  feed.advance();
   const Value zero = constant(graph, 0, {dtype, {}});
   const Values totals = arguments_like(graph, {zero}, plan.total_count());
   const Forward pass = forward(network, inputs, kind == StepKind::evaluate ? Value{} : key);
@@ -89,11 +137,12 @@ Graph step_graph(const TrainingPlan& plan, const StepForm& form, DType dtype) {
   }
   if (kind == StepKind::train) {
     const Values state = arguments_like(graph, trained, plan.optimizer.slots());
-    plan.optimizer.update(trained, gradients(loss * (1 / static_cast<double>(rows)), trained),
-                          state, controls);
+    const double share = 1 / static_cast<double>(rows);
+    plan.optimizer.update(trained, gradients_at(plan.precision, loss, share, trained), state,
+                          controls);
   } else {
     const Values sums = arguments_like(graph, trained, 1);
-    const Values parts = gradients(loss, trained);
+    const Values parts = gradients_at(plan.precision, loss, 1, trained);
     for (int i = 0; i < count(sums); ++i) add_to(sums[i], parts[i]);
   }
   return graph;

@@ -67,6 +67,7 @@ void add_movement(Cases& cases) {
   });
   add("iota", {{3, 20}}, [](In x) { return x[0] * iota(*x[0].graph, x[0].dtype(), 20); });
   add("argmax", {{33, 10}}, [](In x) { return argmax(x[0]); });
+  add("wide argmax", {{5, 70}}, [](In x) { return argmax(round(x[0] * 3)); });
   add("gather", {{11, 19}, {40}}, [](In x) { return gather(x[0], indices_from(x[1], 11)); });
   add("scatter", {{500, 70}, {500}, {900, 70}},
       [](In x) { return scatter_add(x[0], indices_from(x[1], 900), 900) * x[2]; });
@@ -166,9 +167,9 @@ void add_windows(Cases& cases) {
 
 void add_recurrences(Cases& cases) {
   for (const Cell cell : {Cell::lstm, Cell::gru}) {
-    // Time, rows, units and features. The largest shares its units among threads.
-    for (const Shape& s :
-         std::vector<Shape>{{1, 1, 1, 1}, {5, 3, 7, 2}, {23, 19, 35, 20}, {3, 4, 250, 9}}) {
+    // Time, rows, units and features. The largest two share their units among threads or blocks.
+    for (const Shape& s : std::vector<Shape>{
+             {1, 1, 1, 1}, {5, 3, 7, 2}, {23, 19, 35, 20}, {3, 4, 250, 9}, {3, 2, 260, 3}}) {
       for (const Index kept : {Index{1}, s[0]}) {
         const auto input = [](In x) { return transpose(x[0], {1, 0, 2}); };
         cases.push_back(

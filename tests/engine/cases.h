@@ -16,4 +16,12 @@ struct Case {
 
 const std::vector<Case>& kernel_cases();
 
+std::vector<Numbers> inputs_for(const Case& test);
+// Outputs the case's result and, with `differentiate`, a score of it and the score's gradients.
+Graph graph_for(const Case& test, const Case::Build& build, DType dtype, bool differentiate);
+// The reference's result, then the CPU's gradients in f64, which finite differences check.
+std::vector<Numbers> expected_for(const Case& test, const std::vector<Numbers>& inputs);
+void check_close(const std::vector<Numbers>& actual, const std::vector<Numbers>& expected,
+                 double tolerance);
+
 }  // namespace kiln::test

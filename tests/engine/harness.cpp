@@ -18,7 +18,13 @@ void with_type(DType dtype, const Action& action) {
 
 std::vector<Numbers> run(const Graph& graph, const std::vector<Numbers>& inputs, Device& device,
                          const CompileOptions& options) {
-  const auto program = compile(graph, device, options);
+  return run(compile(graph, device, options), inputs);
+}
+
+std::vector<Numbers> run(const std::shared_ptr<const Program>& program,
+                         const std::vector<Numbers>& inputs) {
+  const Graph& graph = program->graph;
+  Device& device = *program->device;
   std::vector<std::unique_ptr<Buffer>> buffers;
   std::vector<Address> addresses;
   for (int i = 0; i < count(graph.arguments()); ++i) {

@@ -13,6 +13,8 @@ using Numbers = std::vector<double>;
 // Binds `inputs` to the first arguments, runs the graph, and returns every written argument.
 std::vector<Numbers> run(const Graph& graph, const std::vector<Numbers>& inputs, Device& device,
                          const CompileOptions& options = {});
+std::vector<Numbers> run(const std::shared_ptr<const Program>& program,
+                         const std::vector<Numbers>& inputs);
 
 // The same in plain loops over doubles, sharing no code with the compiler or the kernels.
 std::vector<Numbers> run_reference(const Graph& graph, const std::vector<Numbers>& inputs);

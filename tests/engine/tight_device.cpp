@@ -55,11 +55,12 @@ class TightDevice : public Device {
     pending_.emplace_back([=] { std::fill_n(checked(to, bytes), bytes, std::byte{0}); });
   }
 
-  std::unique_ptr<Kernel> prepare(const KernelSpec& spec) override {
+  std::unique_ptr<Kernel> prepare(std::span<const KernelSpec> specs) override {
+    const KernelSpec& spec = specs[0];
     if (count(spec.inputs) + count(spec.outputs) > limits_.bindings) {
       fail(ErrorKind::device, "Too many bindings for ", name_of(spec.node.op));
     }
-    return cpu_device().prepare(spec);
+    return cpu_device().prepare(specs);
   }
   std::unique_ptr<Sequence> record(std::vector<Launch> launches, bool /*flush*/) override {
     auto recording = std::make_unique<Recording>();

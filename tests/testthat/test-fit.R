@@ -209,7 +209,6 @@ test_that("bad arguments give classed errors that name them", {
   expect_kiln_error(iris_model(loss = "hinge"), "argument", "`loss`")
   expect_kiln_error(iris_model(metrics = "f1"), "argument", "`metrics`")
   expect_kiln_error(iris_model(momentum = 0.9), "argument", "`momentum`")
-  expect_kiln_error(iris_model(backend = "cuda"), "device", "`backend`")
   expect_kiln_error(dense_model(3, 2, "rleu"), "argument", "`activation`")
   expect_kiln_error(dense_model(3, 2.5), "argument", "`units`")
   expect_kiln_error(dense_model(2e6, 2e6), "memory", "`model`")

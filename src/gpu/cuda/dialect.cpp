@@ -1,0 +1,145 @@
+// CUDA C++ for the names in target.h. Instructions are those of NVIDIA's PTX manual.
+#include <cstdlib>
+
+#include "gpu/cuda/cuda.h"
+#include "gpu/source.h"
+
+namespace kiln::gpu::cuda {
+namespace {
+
+constexpr const char* basics = R"(typedef unsigned u32;
+typedef unsigned long long u64;
+typedef int i32;
+typedef long long i64;
+#define uint32_t u32
+#define uint64_t u64
+#define INFINITY __int_as_float(0x7f800000)
+#define NAN __int_as_float(0x7fc00000)
+#define BLOCK blockIdx.x
+#define THREAD threadIdx.x
+#define AS(type, x) ((type)(x))
+#define PRAGMA(words) _Pragma(#words)
+#define UNROLL PRAGMA(unroll)
+#define UNROLL_BY(n) PRAGMA(unroll n)
+#define BARRIER __syncthreads()
+#define EXCHANGE(x, mask) __shfl_xor_sync(0xffffffffu, x, mask)
+#define SET_BITS(shared, i, bits) atomicOr(&shared[i], (i32)(bits))
+#define COUNT_BITS(x) __popc(x)
+extern __shared__ __align__(128) char shared_memory[];
+#define SHARED(type, name, at) type* const name = (type*)(shared_memory + at)
+
+template <int n, class T> struct alignas(n * sizeof(T) < 16 ? n * sizeof(T) : 16) Run { T x[n]; };
+template <int n, class T> __forceinline__ void load(T* to, const T* from) {
+  const Run<n, T> run = *(const Run<n, T>*)from;
+  UNROLL for (int i = 0; i < n; ++i) to[i] = run.x[i];
+}
+template <int n, class T> __forceinline__ void store(const T* from, T* to) {
+  Run<n, T> run;
+  UNROLL for (int i = 0; i < n; ++i) run.x[i] = from[i];
+  *(Run<n, T>*)to = run;
+}
+#define LOAD(n, array, i, memory, at) load<n>(array + (i), memory + (at))
+#define STORE(n, array, i, memory, at) store<n>(array + (i), memory + (at))
+)";
+
+constexpr const char* fetches =
+    R"(template <int n, class T> __forceinline__ void fetch(T* to, const T* from, bool valid) {
+#if __CUDA_ARCH__ >= 800
+  const u32 near = (u32)__cvta_generic_to_shared(to);
+  const u32 bytes = valid ? n * sizeof(T) : 0;
+  if (n * sizeof(T) == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(near), "l"(from), "r"(bytes));
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(near), "l"(from), "r"(bytes),
+                 "n"(n * sizeof(T)));
+  }
+#else
+  *(Run<n, T>*)to = valid ? *(const Run<n, T>*)from : Run<n, T>{};
+#endif
+}
+#define FETCH(n, shared, i, memory, at, valid) \
+  fetch<n>(shared + (i), memory + (valid ? at : 0), valid)
+#if __CUDA_ARCH__ >= 800
+#define FETCHES_END asm volatile("cp.async.commit_group;" ::: "memory")
+#define FETCHES_WAIT(n) asm volatile("cp.async.wait_group %0;" ::"n"(n) : "memory")
+#else
+#define FETCHES_END
+#define FETCHES_WAIT(n)
+#endif
+)";
+
+// atomicInc() wraps to zero at the last block, which leaves the counter ready for the next launch.
+constexpr const char* tickets =
+    R"(__forceinline__ bool last_of(u32 blocks, i32* counter, i32* last) {
+  BARRIER;
+  if (THREAD == 0) {
+    __threadfence();
+    *last = atomicInc((u32*)counter, blocks - 1) == blocks - 1;
+    __threadfence();
+  }
+  BARRIER;
+  const bool answer = *last != 0;
+  BARRIER;
+  return answer;
+}
+#define LAST_OF(n, counter, i, shared) last_of(n, counter + (i), shared)
+)";
+
+constexpr const char* matrix_units = R"(#if __CUDA_ARCH__ >= 800
+__forceinline__ u32 NARROW_tf32(float x) {
+  u32 bits;
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+#else
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+#endif
+  return bits;
+}
+#define NARROW(type)                                                          \
+  __forceinline__ u32 NARROW_##type(float x, float y) {                       \
+    u32 bits;                                                                 \
+    asm("cvt.rn." #type "x2.f32 %0, %2, %1;" : "=r"(bits) : "f"(x), "f"(y));  \
+    return bits;                                                              \
+  }
+NARROW(bf16) NARROW(f16)
+#define MULTIPLY(shape, type, c, i, a, j, b, k)                                               \
+  asm("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, "       \
+      "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                         \
+      : "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])                            \
+      : "r"(a[j]), "r"(a[j + 1]), "r"(a[j + 2]), "r"(a[j + 3]), "r"(b[k]), "r"(b[k + 1]))
+#define MULTIPLY_tf32(...) MULTIPLY("m16n8k8", "tf32", __VA_ARGS__)
+#define MULTIPLY_bf16(...) MULTIPLY("m16n8k16", "bf16", __VA_ARGS__)
+#define MULTIPLY_f16(...) MULTIPLY("m16n8k16", "f16", __VA_ARGS__)
+#endif
+)";
+
+// A kernel may be launched while the one before it still runs, and waits for that one here.
+std::string kernel(const std::string& functions, const std::vector<Parameter>& parameters,
+                   const std::string& body, Index resident_blocks) {
+  std::string list;
+  for (const Parameter& parameter : parameters) {
+    list += text(list.empty() ? "" : ", ", parameter.written ? "" : "const ",
+                 type_name(parameter.dtype), "* ", parameter.name);
+  }
+  const auto if_used = [&](const char* name, const char* definition) {
+    return body.find(name) == std::string::npos ? "" : definition;
+  };
+  const int mode = std::getenv("X_PDL") ? std::atoi(std::getenv("X_PDL")) : 1;  // EXPERIMENT
+  return text(basics, if_used("FETCH", fetches), if_used("LAST_OF", tickets),
+              if_used("MULTIPLY", matrix_units), functions,
+              "extern \"C\" __global__ void __launch_bounds__(", block_threads, ", ",
+              resident_blocks, ") run(", list, R"() {
+#if __CUDA_ARCH__ >= 900
+asm volatile("griddepcontrol.wait;" ::: "memory");
+)",
+              mode == 1 ? R"(asm volatile("griddepcontrol.launch_dependents;");)" : "", R"(
+#endif
+)",
+              body, "}\n");
+}
+
+}  // namespace
+
+Dialect dialect() { return {kernel}; }
+
+}  // namespace kiln::gpu::cuda

@@ -1,0 +1,70 @@
+#include "gpu/stage.h"
+
+#include "graph/control.h"
+
+namespace kiln::gpu {
+
+Memory Resources::shared(DType dtype, Index count) {
+  const std::string name = text("s", shared_arrays_++);
+  declarations += text("SHARED(", type_name(dtype), ", ", name, ", ", shared_bytes, ");\n");
+  shared_bytes += round_up(count * size_of(dtype), 32);
+  shared_peak = std::max(shared_peak, shared_bytes);
+  return {name, dtype};
+}
+
+Memory Resources::pooled_memory(Pool pool, Index offset, DType dtype) {
+  pooled.emplace_back(pool, offset);
+  parameters.push_back({text("p", parameters.size()), dtype, pool != Pool::constants});
+  return {parameters.back().name, dtype};
+}
+
+Memory Resources::temporary(DType dtype, Index count) {
+  const Index offset = temporary_bytes;
+  temporary_bytes += round_up(count * size_of(dtype), 256);
+  return pooled_memory(Pool::temporary, offset, dtype);
+}
+
+Memory Resources::constant(DType dtype, std::span<const std::byte> bytes) {
+  const Index offset = round_up(static_cast<Index>(constants.size()), 256);
+  constants.resize(offset);
+  constants.insert(constants.end(), bytes.begin(), bytes.end());
+  return pooled_memory(Pool::constants, offset, dtype);
+}
+
+std::string Resources::last_of(Index blocks, const std::string& which, Index among) {
+  const Memory memory = pooled_memory(Pool::counters, counters * size_of(DType::i32), DType::i32);
+  counters += round_up(among, 64);
+  return text("LAST_OF(", blocks, ", ", memory.name, ", ", which, ", ", shared(DType::i32, 1).name,
+              ")");
+}
+
+std::string Resources::call(Fn fn, const std::string& operands) {
+  functions.insert(fn);
+  return text("fn_", name_of(fn), "(", operands, ")");
+}
+
+Stage plan_stage(const KernelSpec& spec, const Target& target) {
+  switch (spec.node.op) {
+    case Op::reduce:
+      return reduction_stage(spec, target);
+    case Op::matmul:
+      return matmul_stage(spec, target);
+    case Op::conv:
+    case Op::pooled_conv:
+    case Op::conv_input_grad:
+    case Op::conv_kernel_grad:
+      return convolution_stage(spec, target);
+    case Op::scatter_add:
+      return scatter_stage(spec, target);
+    case Op::scan:
+    case Op::scan_grad:
+      return scan_stage(spec, target);
+    case Op::foreign:
+    case Op::library_product:
+      return {Stage::Kind::outside};
+    default:
+      return is_host_step(spec.node.op) ? Stage{Stage::Kind::outside} : pointwise_stage(spec);
+  }
+}
+
+}  // namespace kiln::gpu

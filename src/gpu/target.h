@@ -1,0 +1,57 @@
+// What the generator knows of a GPU and of its language.
+#pragma once
+
+#include <string>
+
+#include "compile/device.h"
+
+namespace kiln::gpu {
+
+// Every kernel has blocks of this many threads, so that any stages can share one.
+inline constexpr Index block_threads = 256;
+
+struct Parameter {
+  std::string name;
+  DType dtype;
+  bool written;
+};
+
+// Kernels are printed in a subset of C, with no pointers, in which a dialect defines these names:
+//   BLOCK, THREAD          the numbers of the block, and of the thread in it
+//   u32, u64, i32, i64     integer types, beside float and double
+//   AS(type, x)            a conversion
+//   UNROLL, UNROLL_BY(n)   hints before a loop
+//   BARRIER                waits for the block's threads, and shares their writes
+//   SHARED(type, name, at) names the block's memory from byte `at` on
+//   LOAD(n, array, i, memory, at), STORE(...)   move n elements, aligned as a whole
+//   FETCH(n, shared, i, memory, at, valid)      starts copying n elements, or zeros
+//   FETCHES_END, FETCHES_WAIT(n)                close a group of those; wait for all but n groups
+//   EXCHANGE(x, mask)      x in the subgroup's thread whose number differs by the bits of `mask`
+//   LAST_OF(n, counter, i, shared)   true in the last of n blocks to get here, which then sees
+//                          what the others wrote
+//   SET_BITS(shared, i, bits), COUNT_BITS(x)    an atomic `or`; the number of ones
+//   NARROW_tf32(x), NARROW_bf16(x, y), NARROW_f16(x, y), MULTIPLY_tf32(...) and the like
+//                          a subgroup's product of 16 rows by 8 columns, as product.cpp uses it
+struct Dialect {
+  // The whole source, from the functions that the body calls and the body.
+  std::string (*kernel)(const std::string& functions, const std::vector<Parameter>& parameters,
+                        const std::string& body, Index resident_blocks);
+};
+
+struct Target {
+  Dialect dialect;
+  // Multiprocessors.
+  Index processors;
+  // The most that one block can have, and what a processor shares among its blocks.
+  Index shared_bytes;
+  Index processor_shared_bytes;
+  // Threads that EXCHANGE reaches; 1 without it.
+  Index subgroup;
+  // Whether it has the MULTIPLY operations.
+  bool matrix_units;
+  // A parameter can start at any multiple of this many bytes.
+  Index parameter_alignment;
+  int parameters;
+};
+
+}  // namespace kiln::gpu

@@ -1,0 +1,126 @@
+#include "gpu/tiling.h"
+
+#include <cmath>
+#include <cstdlib>
+
+namespace kiln::gpu {
+namespace {
+
+struct Worker {
+  Index rows;
+  Index columns;
+  bool matrix_units;
+  // Multiplications that a processor does in a cycle with such workers.
+  double rate;
+};
+
+constexpr Worker workers[] = {{4, 4, false, 64},   {8, 4, false, 84},   {8, 8, false, 104},
+                              {16, 16, true, 160}, {32, 16, true, 240}, {32, 32, true, 360},
+                              {64, 32, true, 460}};
+
+// In cycles.
+double estimated_time(const Product& p, const Tiling& t, const Worker& worker, Index element_bytes,
+                      const Target& target) {
+  constexpr double bytes_a_cycle = 40;
+  constexpr double memory_latency = 500;
+  const Index tiles = p.batches * ceil_div(p.rows, t.rows) * ceil_div(p.columns, t.columns);
+  const Index turns = ceil_div(tiles * t.splits, target.processors);
+  const auto area = static_cast<double>(t.rows * t.columns);
+  const auto depth = static_cast<double>(t.rounds * t.depth);
+  // Narrow runs take more instructions.
+  const auto cost_of = [&](const Factor& factor, Index extent) {
+    return static_cast<double>(extent * element_bytes) * (factor.width == 1 ? 2 : 1) /
+           bytes_a_cycle;
+  };
+  const double multiplying = area * depth / worker.rate * static_cast<double>(element_bytes) / 4;
+  const double fetching = depth * (cost_of(p.left, t.rows) + cost_of(p.right, t.columns));
+  const double busy = std::max(multiplying, fetching) + 0.3 * std::min(multiplying, fetching) +
+                      area * (0.1 + 0.07 * static_cast<double>(t.teams)) +
+                      40 * static_cast<double>(t.rounds);
+  // Blocks that share a processor hide each other's waits.
+  const double waiting = memory_latency * (2 + static_cast<double>(t.rounds) / 8) *
+                         static_cast<double>(ceil_div(turns, t.resident_blocks()));
+  const double joining =
+      t.splits == 1 ? 0
+                    : 4 * memory_latency + area *
+                                               static_cast<double>(element_bytes * (t.splits + 1) *
+                                                                   ceil_div(turns, t.splits)) /
+                                               bytes_a_cycle;
+  return static_cast<double>(turns) * busy + waiting + joining;
+}
+
+}  // namespace
+
+std::vector<std::pair<double, Tiling>> x_all;  // EXPERIMENT
+const Tiling* x_forced;
+Product x_product;
+
+Index Tiling::resident_blocks() const {
+  const Index sums = worker_rows * worker_columns / (matrix_units ? 32 : 1);
+  return sums >= 64 ? 1 : 2;
+}
+
+Tiling choose_tiling(const Product& product, DType dtype, Precision precision,
+                     const Target& target) {
+  const Index element_bytes = size_of(dtype);
+  const bool narrow = precision != Precision::f32 && dtype == DType::f32 && target.matrix_units;
+  const Index room = std::min(target.shared_bytes, target.processor_shared_bytes / 2) - 2048;
+  if (x_forced) return *x_forced;  // EXPERIMENT
+  x_all.clear();
+  x_product = product;
+  Tiling best{};
+  double least = INFINITY;
+  const auto consider = [&](const Worker& worker, Index rows, Index columns) {
+    const Index threads =
+        rows / worker.rows * (columns / worker.columns) * (worker.matrix_units ? 32 : 1);
+    if (threads > block_threads || threads < 8 || rows < product.pooled) return;
+    Tiling t{rows,
+             columns,
+             0,
+             worker.rows,
+             worker.columns,
+             worker.matrix_units,
+             !worker.matrix_units ? 4 : (precision == Precision::tf32 ? 8 : 16),
+             block_threads / threads,
+             1,
+             1,
+             1};
+    const Index least_depth = std::max<Index>(t.step * t.teams, 8);
+    const Index tiles =
+        product.batches * ceil_div(product.rows, rows) * ceil_div(product.columns, columns);
+    for (t.depth = least_depth;
+         t.depth <= std::max<Index>(least_depth, 4096 / std::max(rows, columns)) && t.depth <= 128;
+         t.depth *= 2) {
+      const Index buffer =
+          element_bytes * (t.size(product.left, rows) + t.size(product.right, columns));
+      const Index fetches = ceil_div(product.depth, t.depth);
+      for (Index splits = 1;
+           splits == 1 || (splits <= fetches && splits * tiles <= 4 * target.processors);
+           splits += 1 + splits / 16) {
+        t.rounds = ceil_div(fetches, splits);
+        t.splits = t.rounds == 0 ? 1 : ceil_div(fetches, t.rounds);
+        t.buffers = std::clamp<Index>(std::min(t.rounds + 1, (Index{72} << 10) / buffer), 2, 4);
+        if (t.rounds <= 1) t.buffers = 2;
+        if (std::max(t.buffers * buffer, t.result_size() * element_bytes) > room) return;
+        const double time = estimated_time(product, t, worker, element_bytes, target);
+        if (std::getenv("X_SWEEP")) x_all.emplace_back(time, t);  // EXPERIMENT
+        if (time < least) {
+          least = time;
+          best = t;
+        }
+      }
+    }
+  };
+  for (const Worker& worker : workers) {
+    if (worker.matrix_units && !narrow) continue;
+    if (element_bytes > 4 && worker.rows * worker.columns > 32) continue;
+    for (Index rows = worker.rows; rows <= 256; rows *= 2) {
+      for (Index columns = worker.columns; columns <= 256; columns *= 2)
+        consider(worker, rows, columns);
+    }
+  }
+  if (best.rows == 0) fail(ErrorKind::device, "The device has too little shared memory.");
+  return best;
+}
+
+}  // namespace kiln::gpu

@@ -1,0 +1,42 @@
+// How a product is cut up among blocks and threads.
+#pragma once
+
+#include "gpu/product.h"
+
+namespace kiln::gpu {
+
+struct Tiling {
+  // A block's tile, and the depth that it fetches at a time.
+  Index rows;
+  Index columns;
+  Index depth;
+  // The tile of one worker: a thread, or with `matrix_units` a subgroup.
+  Index worker_rows;
+  Index worker_columns;
+  bool matrix_units;
+  // The depth that a worker takes at a time.
+  Index step;
+  // Teams of workers in a block share the depth, and so do `splits` blocks, for `rounds` fetches.
+  Index teams;
+  Index splits;
+  Index rounds;
+  // Fetches in flight, plus the one in use.
+  Index buffers;
+
+  // Elements from one line of a fetched tile to the next; the excess avoids bank conflicts.
+  Index pitch(const Factor& factor, Index extent) const {
+    return factor.along_depth ? depth + 4 : extent + (matrix_units ? 8 : 0);
+  }
+  Index size(const Factor& factor, Index extent) const {
+    return pitch(factor, extent) * (factor.along_depth ? extent : depth);
+  }
+  Index result_pitch() const { return columns + 4; }
+  Index result_size() const { return teams * rows * result_pitch(); }
+  Index resident_blocks() const;
+};
+
+// The choice comes from a model of the device and never from a timing, so results repeat.
+Tiling choose_tiling(const Product& product, DType dtype, Precision precision,
+                     const Target& target);
+
+}  // namespace kiln::gpu

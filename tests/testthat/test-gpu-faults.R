@@ -1,0 +1,107 @@
+# What is missing or broken on a user's machine. KILN_EMULATOR is the folder of the emulator's build.
+skip_if_not(any(kiln_devices()$usable[-1L]), "no GPU")
+
+# `f` runs in a new process, and gets a function that tries a product on a device.
+in_process <- function(f, ..., cache = withr::local_tempdir()) {
+  square <- function(device = "cuda", x = matrix(1:4, 2)) {
+    tryCatch(kiln::ggml_matmul(x, x, device), kiln_error = function(e) {
+      c(class(e)[1], conditionMessage(e))
+    })
+  }
+  environment(square) <- globalenv()
+  callr::r(f, list(square), env = c(R_USER_CACHE_DIR = cache, ...))
+}
+squared <- matrix(c(7, 10, 15, 22), 2)
+
+skip_unless_emulated <- function() {
+  testthat::skip_if(Sys.getenv("KILN_EMULATOR") == "", "not on the emulator")
+}
+
+expect_unusable <- function(pattern, ...) {
+  found <- in_process(
+    function(square) list(square(), square("auto"), kiln::kiln_devices()$problem[2]), ...
+  )
+  testthat::expect_identical(found[[1]][1], "kiln_error_device")
+  testthat::expect_match(c(found[[1]][2], found[[3]]), pattern)
+  testthat::expect_identical(found[[2]], squared)
+}
+
+test_that("a missing or old driver or compiler is named, and the CPU still works", {
+  skip_unless_emulated()
+  expect_unusable("too old: it has CUDA 11.4", EMULATED_VERSION = "11040")
+  expect_unusable("shows no GPU", EMULATED_DEVICES = "0")
+  expect_unusable("compute capability 5.2", EMULATED_CAPABILITY = "52")
+  skip_if(dir.exists("/usr/local/cuda") || nzchar(Sys.which("nvidia-smi")), "CUDA is installed")
+  expect_unusable("NVRTC.*was not found", CUDA_HOME = "")
+  expect_unusable("No NVIDIA driver", LD_LIBRARY_PATH = "")
+})
+
+test_that("devices are numbered, and work together", {
+  skip_unless_emulated()
+  expect_identical(kiln_devices()$device, c("cpu", "cuda:0", "cuda:1"))
+  expect_kiln_error(ag_tensor(1, "cuda:2"), "device", "cuda has 2")
+  total <- ag_tensor(1:3, "cuda:1") + ag_tensor(4:6, "cuda:0")
+  expect_identical(total$device, "cuda:1")
+  expect_tensor(total, c(5, 7, 9))
+})
+
+test_that("a full device gives an error, and the next call works", {
+  found <- in_process(function(square) {
+    side <- ceiling(sqrt(kiln::kiln_devices()$memory[2] / 4))
+    column <- kiln::ag_tensor(numeric(side + 1), "cuda")
+    refusal <- tryCatch(kiln::ag_matmul(column, t(column)), kiln_error_memory = conditionMessage)
+    list(refusal, square())
+  })
+  expect_match(found[[1]], "MB|GB")
+  expect_identical(found[[2]], squared)
+})
+
+test_that("data larger than the device are streamed", {
+  skip_unless_emulated()
+  fit <- function(square) {
+    set.seed(1)
+    x <- matrix(rnorm(3e6), ncol = 1000)
+    model <- kiln::ggml_default_mlp(1000, 2, hidden_layers = 2) |>
+      kiln::ggml_compile(backend = "cuda") |>
+      kiln::ggml_fit(x, rep(0:1, 1500), batch_size = 100, verbose = 0)
+    kiln::ggml_get_weights(model)
+  }
+  cache <- withr::local_tempdir()
+  expect_equal(
+    in_process(fit, EMULATED_MEMORY = "8000000", cache = cache), in_process(fit, cache = cache),
+    tolerance = 1e-5
+  )
+})
+
+test_that("a damaged cache is mended, and one that can't be written is done without", {
+  cache <- withr::local_tempdir()
+  use <- function(cache) expect_identical(in_process(function(f) f(), cache = cache), squared)
+  use(cache)
+  file <- dir(cache, full.names = TRUE, recursive = TRUE)
+  expect_length(file, 1)
+  whole <- readBin(file, "raw", file.size(file))
+  for (damaged in list(raw(), head(whole, -100), replace(whole, length(whole) - 0:999, as.raw(1)))) {
+    writeBin(damaged, file)
+    use(cache)
+    expect_identical(file.size(file), as.numeric(length(whole)))
+    expect_false(identical(readBin(file, "raw", length(whole)), damaged))
+  }
+  # Permissions don't stop root, but nobody can make a folder inside a file.
+  use(file)
+})
+
+test_that("a fork is told why it can't use the GPU, and harms nothing", {
+  skip_on_os("windows")
+  found <- in_process(function(square) {
+    held <- kiln::ag_tensor(1:3, "cuda")
+    square()
+    child <- parallel::mcparallel({
+      rm(held)
+      gc()
+      list(square(), square("auto"))
+    })
+    c(parallel::mccollect(child)[[1]], list(square(), as.array(held)))
+  })
+  expect_match(found[[1]][2], "socket workers")
+  expect_equal(found[-1], list(squared, squared, matrix(1:3)))
+})
