@@ -1,7 +1,10 @@
 # Runs the R tests on the installed package. An argument filters the files by name.
+# Without the second variable, callr hides the end of forked workers from the parallel package.
+Sys.setenv(NOT_CRAN = "true", PROCESSX_NOTIFY_OLD_SIGCHLD = "true")
 results <- as.data.frame(testthat::test_dir(
   "tests/testthat",
   filter = if (length(commandArgs(TRUE)) > 0L) commandArgs(TRUE),
+  perl = TRUE,
   package = "kiln",
   load_package = "installed",
   reporter = "summary",

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "compile/device.h"
+#include "core/error.h"
 #include "core/thread_pool.h"
 #include "cpu/routines.h"
 
@@ -28,6 +29,7 @@ enum class Scratch {
   weights,
   staged,
   padded,
+  paired,
   count
 };
 void* scratch_bytes(Scratch use, Index bytes);
@@ -78,6 +80,19 @@ void copy_matrix(const Routines<T>& routines, const Matrix<T>& from, T* to, Inde
   Run prepare_##name(const KernelSpec& spec, const Routines<T>& routines);
 KILN_CPU_KERNELS(KILN_ROW)
 #undef KILN_ROW
+
+// Any of those.
+template <class T>
+Run prepare_run(const KernelSpec& spec, const Routines<T>& routines) {
+#define KILN_ROW(name) \
+  if (spec.node.op == Op::name) return prepare_##name(spec, routines);
+  KILN_CPU_KERNELS(KILN_ROW)
+#undef KILN_ROW
+  fail(ErrorKind::internal, "The CPU has no kernel for ", name_of(spec.node.op), ".");
+}
+
+// A product or convolution in bf16. Null for other ops, and where it would gain nothing.
+Run prepare_paired(const KernelSpec& spec, const Routines<float>& paired);
 
 #define KILN_INSTANTIATE(name)                                            \
   template Run prepare_##name(const KernelSpec&, const Routines<float>&); \

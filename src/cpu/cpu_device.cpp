@@ -42,15 +42,14 @@ std::byte* pointer(Address address) {
   return static_cast<CpuBuffer*>(address.buffer)->data + address.offset;
 }
 
-template <class T>
-Run prepare_run(const KernelSpec& spec, const Routines<T>& routines) {
+Run prepare_with(const KernelSpec& spec, const InstructionSet& set) {
   if (spec.node.foreign)
     return [op = spec.node.foreign](Pointers pointers) { op->run(pointers, nullptr); };
-#define KILN_ROW(name) \
-  if (spec.node.op == Op::name) return prepare_##name(spec, routines);
-  KILN_CPU_KERNELS(KILN_ROW)
-#undef KILN_ROW
-  fail(ErrorKind::internal, "The CPU has no kernel for ", name_of(spec.node.op), ".");
+  if (size_of(spec.outputs[0].dtype) != sizeof(float)) return prepare_run(spec, set.f64);
+  if (spec.precision == Precision::bf16 && set.paired != nullptr) {
+    if (Run run = prepare_paired(spec, *set.paired)) return run;
+  }
+  return prepare_run(spec, set.f32);
 }
 
 class CpuDevice : public Device {
@@ -99,8 +98,7 @@ class CpuDevice : public Device {
   std::unique_ptr<Kernel> prepare(std::span<const KernelSpec> specs) override {
     const KernelSpec& spec = specs[0];
     auto kernel = std::make_unique<CpuKernel>();
-    kernel->run = size_of(spec.outputs[0].dtype) == sizeof(float) ? prepare_run(spec, set_.f32)
-                                                                  : prepare_run(spec, set_.f64);
+    kernel->run = prepare_with(spec, set_);
     for (const Operand& input : spec.inputs) {
       kernel->offsets.push_back(input.layout.offset * size_of(input.dtype));
     }

@@ -15,7 +15,8 @@ extern const InstructionSet instruction_set;
 }
 namespace avx512 {
 extern const InstructionSet instruction_set;
-}
+extern const InstructionSet with_bf16;
+}  // namespace avx512
 
 std::vector<const InstructionSet*> supported_instruction_sets() {
   std::vector<const InstructionSet*> sets{&baseline::instruction_set};
@@ -24,7 +25,8 @@ std::vector<const InstructionSet*> supported_instruction_sets() {
   sets.push_back(&avx2::instruction_set);
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw")) {
-    sets.push_back(&avx512::instruction_set);
+    sets.push_back(__builtin_cpu_supports("avx512bf16") ? &avx512::with_bf16
+                                                        : &avx512::instruction_set);
   }
 #endif
   return sets;

@@ -5,4 +5,13 @@
 #define KILN_VECTOR_BYTES 64
 #define KILN_REGISTERS 32
 #include "cpu/kernels/build.h"
+
+namespace kiln::cpu::avx512 {
+
+constexpr Routines<float> paired_routines = routines<float, true>();
+extern const InstructionSet with_bf16;
+constinit const InstructionSet with_bf16{KILN_ISA_NAME, routines<float>(), routines<double>(),
+                                         &paired_routines};
+
+}  // namespace kiln::cpu::avx512
 #endif

@@ -103,6 +103,9 @@ struct Routines {
   // Adds `count` elements from each of `rows` rows to to[offsets[row]].
   void (*add_rows)(const T* from, Index from_stride, T* to, const Index* offsets, Index rows,
                    Index count);
+  // f32 only. Each of `count` results is two numbers rounded to bf16: two neighbours from `first`,
+  // or if there is a `second`, one from each.
+  void (*pair)(const T* first, const T* second, T* to, Index count);
   void (*uniform)(std::uint64_t key, Index first, T* to, Index count);
   // to[row * to_stride + j] = columns[j][row] for j < count, while fetching the columns that
   // follow, up to `available`. False if a result is not finite.
@@ -120,6 +123,8 @@ struct InstructionSet {
   const char* name;
   Routines<float> f32;
   Routines<double> f64;
+  // With tiles that multiply the results of `pair`; null if the processor has no such instruction.
+  const Routines<float>* paired = nullptr;
 
   template <class T>
   const Routines<T>& of() const {

@@ -1,3 +1,4 @@
+#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -27,6 +28,71 @@ TEST_CASE("every case agrees with the reference on each instruction set, fused a
       }
     }
     check_close(run(narrow, inputs, *tight), expected, 1e-4);
+  }
+}
+
+// What the bf16 instruction does, so that the code around it is tested on any processor.
+template <int rows, int vectors>
+void paired_tile(const cpu::Tile<float>& t) {
+  const Index lanes = cpu::chosen_instruction_set().f32.lanes;
+  const auto half = [](float word, int which) {
+    return std::bit_cast<float>(std::bit_cast<std::uint32_t>(word) >> 16 * which << 16);
+  };
+  for (Index row = 0; row < rows; ++row) {
+    for (Index column = 0; column < (vectors - 1) * lanes + t.last_lanes; ++column) {
+      float sum = t.addend == nullptr ? 0 : t.addend[row * t.addend_stride + column];
+      for (Index k = 0; k < t.segment_count * t.depth; ++k) {
+        const float a = t.a[row][t.segments[k / t.depth] + k % t.depth * t.a_step];
+        const float b = t.b[k * t.b_stride + column];
+        sum += half(a, 0) * half(b, 0) + half(a, 1) * half(b, 1);
+      }
+      t.c[row * t.c_stride + column] = sum;
+    }
+  }
+}
+
+TEST_CASE("in bf16, products and convolutions are those of the rounded operands") {
+  cpu::InstructionSet set = cpu::chosen_instruction_set();
+  cpu::Routines<float> emulated = set.f32;
+  [&]<int... i>(std::integer_sequence<int, i...>) {
+    ((emulated.tile[i / 8][i % 8] = paired_tile<i % 8 + 1, i / 8 + 1>), ...);
+  }
+  (std::make_integer_sequence<int, 32>());
+  if (set.paired == nullptr) set.paired = &emulated;
+  const auto device = make_cpu_device(set);
+  const Window same{{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
+  const Window strided{{3, 3}, {2, 2}};
+  const auto product = [](const Values& v) { return relu(matmul(v[0], v[1])); };
+  const std::vector<Case> cases{
+      {"even", {{90, 130}, {130, 75}}, product},
+      {"odd", {{3, 90, 37}, {3, 37, 75}}, product},
+      {"transposed",
+       {{131, 90}, {75, 131}},
+       [](const Values& v) { return matmul(swap_last_axes(v[0]), swap_last_axes(v[1])); }},
+      {"conv",
+       {{5, 9, 8, 11}, {3, 3, 11, 20}},
+       [&](const Values& v) { return conv(v[0], v[1], {}, same); }},
+      {"input",
+       {{5, 4, 4, 33}, {3, 3, 24, 33}},
+       [&](const Values& v) {
+         return conv_input_grad(v[0], v[1], strided, {5, 9, 9, 24});
+       }},
+      {"kernel", {{15, 9, 8, 12}, {15, 9, 8, 20}}, [&](const Values& v) {
+         return conv_kernel_grad(v[0], v[1], same);
+       }}};
+  for (const Case& test : cases) {
+    CAPTURE(test.name);
+    const std::vector<Numbers> inputs = inputs_for(test);
+    std::vector<Numbers> rounded = inputs;
+    for (Numbers& numbers : rounded) {
+      for (double& x : numbers) {
+        const double unit = std::ldexp(1, std::ilogb(x) - 7);
+        x = std::nearbyint(x / unit) * unit;
+      }
+    }
+    const Graph graph = graph_for(test, test.build, DType::f32, false);
+    check_close(run(graph, inputs, *device, {.precision = Precision::bf16}),
+                run(graph_for(test, test.build, DType::f64, false), rounded, *device), 1e-5);
   }
 }
 

@@ -45,23 +45,23 @@ KILN_PRAGMA(GCC pop_options)
 
 namespace kiln::cpu::KILN_ISA_NAMESPACE {
 
-template <class T, int... shape>
+template <bool paired, class T, int... shape>
 constexpr void list_tiles(Routines<T>& table, std::integer_sequence<int, shape...>) {
   const auto list = [&]<int vectors, int rows>() {
     table.tile_rows[vectors - 1] = rows_for(vectors);
     if constexpr (vectors <= tile_vectors && rows <= rows_for(vectors)) {
-      table.tile[vectors - 1][rows - 1] = multiply_tile<T, rows, vectors>;
+      table.tile[vectors - 1][rows - 1] = multiply_tile<T, rows, vectors, paired>;
     }
   };
   (list.template operator()<shape / max_tile_rows + 1, shape % max_tile_rows + 1>(), ...);
 }
 
-template <class T>
+template <class T, bool paired = false>
 constexpr Routines<T> routines() {
   Routines<T> table{};
   table.lanes = lanes<T>;
   table.tile_vectors = tile_vectors;
-  list_tiles(table, std::make_integer_sequence<int, max_tile_rows * max_tile_vectors>());
+  list_tiles<paired>(table, std::make_integer_sequence<int, max_tile_rows * max_tile_vectors>());
   table.spin = spin<T>;
   [&]<std::size_t... chain>(std::index_sequence<chain...>) {
     table.apply = {apply_chain<T, chain>...};
@@ -74,6 +74,7 @@ constexpr Routines<T> routines() {
   table.transpose = transpose_rows<T>;
   table.spread = spread<T>;
   table.add_rows = add_rows<T>;
+  if constexpr (std::is_same_v<T, float>) table.pair = pair;
   table.uniform = fill_uniform<T>;
   table.interleave = interleave<T>;
   table.pool = pool<T>;

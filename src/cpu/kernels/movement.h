@@ -125,4 +125,36 @@ bool interleave(const double* const* columns, Index count, Index available, Inde
   return total == 0;
 }
 
+template <int odd>
+struct Unzip {
+  static constexpr int source(int lane, int /*count*/) { return 2 * lane + odd; }
+};
+
+// To the nearest bf16, in the upper half of each lane.
+using Words = VectorOf<std::uint32_t, lanes<float>>::Type;
+KILN_INLINE Words rounded(Vec<float> x) {
+  const auto bits = reinterpret_cast<Words>(x);
+  return (x != x ? bits | 0x400000U : bits + 0x7fffU + (bits >> 16 & 1U)) & 0xffff0000U;
+}
+
+inline void pair(const float* first, const float* second, float* to, Index count) {
+  using V = Vec<float>;
+  for (Index i = 0; i < count; i += lanes<float>) {
+    const Index some = std::min<Index>(lanes<float>, count - i);
+    V low;
+    V high;
+    if (second != nullptr) {
+      low = load(first + i, some);
+      high = load(second + i, some);
+    } else {
+      const Index front = std::min<Index>(lanes<float>, 2 * some);
+      const V a = load(first + 2 * i, front);
+      const V b = 2 * some > front ? load(first + 2 * i + front, 2 * some - front) : V{};
+      low = shuffle<Unzip<0>>(a, b);
+      high = shuffle<Unzip<1>>(a, b);
+    }
+    store(to + i, reinterpret_cast<V>(rounded(low) >> 16 | rounded(high)), some);
+  }
+}
+
 }  // namespace kiln::cpu::KILN_ISA_NAMESPACE

@@ -9,7 +9,15 @@ inline constexpr int tile_vectors = KILN_REGISTERS / 8;
 // The sums must leave registers for a row of b and an element of a.
 constexpr int rows_for(int vectors) { return vectors == tile_vectors ? 6 : max_tile_rows; }
 
-template <class T, int rows, int vectors>
+// Adds the products of both halves of each lane, as bf16. Written out, so that no compiler takes
+// the instruction for granted elsewhere.
+template <class V>
+KILN_INLINE V paired_madd(V a, V b, V sum) {
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+
+template <class T, int rows, int vectors, bool paired>
 void multiply_tile(const Tile<T>& tile) {
   using V = Vec<T>;
   V sums[rows][vectors];
@@ -37,7 +45,13 @@ void multiply_tile(const Tile<T>& tile) {
       for (int r = 0; r < rows; ++r) {
         const V down = splat<V>(a[r][k]);
         KILN_UNROLL
-        for (int v = 0; v < vectors; ++v) sums[r][v] = fused_madd(down, across[v], sums[r][v]);
+        for (int v = 0; v < vectors; ++v) {
+          if constexpr (paired) {
+            sums[r][v] = paired_madd(down, across[v], sums[r][v]);
+          } else {
+            sums[r][v] = fused_madd(down, across[v], sums[r][v]);
+          }
+        }
       }
     }
   }
