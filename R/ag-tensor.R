@@ -159,7 +159,8 @@ dtype_of <- function(x) {
 #' through it. A tensor that is saved comes back on the CPU.
 #' @param data Numbers, or a tensor to copy. The copy is on no tape.
 #' @param device See [kiln_devices()]. For tensors, `"auto"` is the CPU.
-#' @param dtype The type. Until `ag_dtype()` sets one, it is `"f64"` on the CPU and `"f32"` on a GPU.
+#' @param dtype The type. Until `ag_dtype()` sets one, it is `"f64"` on the CPU and `"f32"` on a
+#'   GPU.
 #' @param tensor A tensor.
 #' @return A tensor; from `ag_param()`, one that gets gradients. `ag_device()` and `ag_dtype()` set
 #'   the defaults, and return the earlier ones invisibly.

@@ -36,6 +36,10 @@ cpp_gpu_memory <- function(release) {
   .Call(`_kiln_cpp_gpu_memory`, release)
 }
 
+cpp_onnx_save <- function(model, inputs, outputs, path) {
+  invisible(.Call(`_kiln_cpp_onnx_save`, model, inputs, outputs, path))
+}
+
 cpp_archive_write <- function(object, path) {
   invisible(.Call(`_kiln_cpp_archive_write`, object, path))
 }

@@ -31,8 +31,8 @@ model_device <- function(model, backend, rows, batch_size, passes = 1, training 
   cpp_quickest_device(passes * flops, passes * batches, 4 * rows * inputs + 16 * weights)
 }
 
-# A model checks its GPU when it is compiled. So if that is gone, the model has been saved and read on
-# another machine, where it should still predict.
+# A model checks its GPU when it is compiled. So if that is gone, the model has been saved and read
+# on another machine, where it should still predict.
 inference_backend <- function(model) {
   backend <- model$compilation$backend %||% "auto"
   if (backend == "auto" || backend == "cpu") {
@@ -51,8 +51,8 @@ rows_to_frame <- function(rows) do.call(rbind, lapply(rows, as.data.frame))
 #' @section Naming a device:
 #' Wherever there is a `backend` or `device` argument:
 #' * `"cpu"` is the processor.
-#' * `"gpu"` is the fastest GPU, `"cuda"` the fastest of NVIDIA's, and `"cuda:0"` the first of those.
-#'   A device that is named runs the work or gives an error.
+#' * `"gpu"` is the fastest GPU, `"cuda"` the fastest of NVIDIA's, and `"cuda:0"` the first of
+#'   those. A device that is named runs the work or gives an error.
 #' * `"auto"` takes a GPU for a job that it would finish sooner, counting about two seconds to start
 #'   and compile. The choice depends only on the job's size, the threads and the devices.
 #'
@@ -69,7 +69,8 @@ rows_to_frame <- function(rows) do.call(rbind, lapply(rows, as.data.frame))
 #' @export
 kiln_devices <- function() {
   cpu <- list(
-    device = "cpu", description = paste0(cpp_thread_count(), " threads, ", cpp_instruction_sets()[1L]),
+    device = "cpu",
+    description = paste0(cpp_thread_count(), " threads, ", cpp_instruction_sets()[1L]),
     memory = cpp_host_memory(), gflops = NA_real_, problem = ""
   )
   devices <- rows_to_frame(c(list(cpu), cpp_list_gpus()))
@@ -84,7 +85,7 @@ print.kiln_devices <- function(x, ...) {
   shown <- as.data.frame(x)
   print(shown[names(shown) != "problem"], ..., row.names = FALSE)
   problems <- !is.na(shown$problem)
-  writeLines(strwrap(sprintf("%s: %s", shown$device[problems], shown$problem[problems]), exdent = 2L))
+  writeLines(strwrap(paste0(shown$device, ": ", shown$problem)[problems], exdent = 2L))
   invisible(x)
 }
 

@@ -86,8 +86,10 @@ held_product <- function(a, b, flip_a = FALSE, flip_b = FALSE) {
   is_held <- function(x) inherits(x, "ggml_matrix")
   plain <- function(x) if (is_held(x)) as.matrix(x) else x
   held <- unclass(if (is_held(a)) a else b)
-  copy_of <- function(x) if (is_held(x) && identical(unclass(x)[2:3], held[2:3])) unclass(x)[4L][[1L]]
-  plain_product(plain(a), plain(b), flip_a, flip_b, held[[2L]], held[[3L]], lapply(list(a, b), copy_of))
+  copies <- lapply(list(a, b), function(x) {
+    if (is_held(x) && identical(unclass(x)[2:3], held[2:3])) .subset2(x, 4L)
+  })
+  plain_product(plain(a), plain(b), flip_a, flip_b, held[[2L]], held[[3L]], copies)
 }
 
 #' @export

@@ -11,22 +11,24 @@ with_file_errors <- function(action, path, code) {
 }
 
 # The file appears whole or not at all: it is written beside its place, then renamed.
-write_file <- function(contents, kind, path) {
+write_whole <- function(path, write) {
   check_folder_of(path)
   target <- if (file.exists(path)) normalizePath(path) else path.expand(path)
   partial <- tempfile(paste0(".", basename(target), "-"), dirname(target))
   on.exit(unlink(partial, expand = FALSE))
-  with_file_errors(
-    "write",
-    path,
-    cpp_archive_write(list(kind = kind, contents = contents), partial)
-  )
+  with_file_errors("write", path, write(partial))
   if (file.exists(target)) {
     Sys.chmod(partial, file.mode(target), use_umask = FALSE)
   }
   if (!suppressWarnings(file.rename(partial, target))) {
     abort_kiln("file", "Can't write '", path, "'. It is a folder, or is protected.")
   }
+}
+
+write_file <- function(contents, kind, path) {
+  write_whole(path, function(partial) {
+    cpp_archive_write(list(kind = kind, contents = contents), partial)
+  })
 }
 
 read_file <- function(path, kinds) {

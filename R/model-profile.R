@@ -1,8 +1,8 @@
 #' Where a training step spends its time
 #'
-#' Times each kernel of one step by itself, on the device that a fit of `epochs` would use. The model
-#' is left as it is. In a real step a GPU runs many small kernels as one, so there the sum of the
-#' times overstates the step's.
+#' Times each kernel of one step by itself, on the device that a fit of `epochs` would use. The
+#' model is left as it is. In a real step a GPU runs many small kernels as one, so there the sum of
+#' the times overstates the step's.
 #' @inheritParams ggml_fit
 #' @param x,y As for [ggml_fit()]; for the methods, `x` is a profile.
 #' @param object A profile.
@@ -10,7 +10,8 @@
 #' @param ... Passed to [graphics::barplot()] by `plot()`; otherwise unused.
 #' @return A data frame with a row for each kernel, in the order that they run: its `layer`, the op
 #'   as `kernel`, the functions `fused` with it, the `shape` of its result, `microseconds` and
-#'   `gflops`. `summary()` gives the totals and their `share`, largest first, and `plot()` draws them.
+#'   `gflops`. `summary()` gives the totals and their `share`, largest first, and `plot()` draws
+#'   them.
 #' @examples
 #' model <- ggml_compile(ggml_default_mlp(4, 3))
 #' profile <- kiln_profile(model, iris[1:4], iris$Species)

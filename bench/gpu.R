@@ -52,8 +52,8 @@ report <- function(precision) {
   peak <- max(kiln_devices()$gflops, na.rm = TRUE)
   shares <- 0.1 * fit_mflop[names(workloads)] * ours[2L, ] / peak
   cat(
-    "\n| ", precision, " | kiln | PyTorch | Ratio | Target | Epochs alone | Share of f32 peak | MB |",
-    " PyTorch's MB |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|\n",
+    "\n| ", precision, " | kiln | PyTorch | Ratio | Target | Epochs alone | Share of f32 peak |",
+    " MB | PyTorch's MB |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|\n",
     sprintf(
       "| %s | %.0f | %.0f | %.2f | %s | %.0f | %s | %.0f | %.0f |\n",
       names(workloads), ours[1L, ], theirs[1L, ], ratios, if (precision == "f32") targets else "",

@@ -29,7 +29,8 @@ ag_default_dtype()
 
 \item{device}{See \code{\link[=kiln_devices]{kiln_devices()}}. For tensors, \code{"auto"} is the CPU.}
 
-\item{dtype}{The type. Until \code{ag_dtype()} sets one, it is \code{"f64"} on the CPU and \code{"f32"} on a GPU.}
+\item{dtype}{The type. Until \code{ag_dtype()} sets one, it is \code{"f64"} on the CPU and \code{"f32"} on a
+GPU.}
 
 \item{tensor}{A tensor.}
 }

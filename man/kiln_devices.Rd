@@ -29,8 +29,8 @@ it has used. See \code{vignette("gpu")}.
 Wherever there is a \code{backend} or \code{device} argument:
 \itemize{
 \item \code{"cpu"} is the processor.
-\item \code{"gpu"} is the fastest GPU, \code{"cuda"} the fastest of NVIDIA's, and \code{"cuda:0"} the first of those.
-A device that is named runs the work or gives an error.
+\item \code{"gpu"} is the fastest GPU, \code{"cuda"} the fastest of NVIDIA's, and \code{"cuda:0"} the first of
+those. A device that is named runs the work or gives an error.
 \item \code{"auto"} takes a GPU for a job that it would finish sooner, counting about two seconds to start
 and compile. The choice depends only on the job's size, the threads and the devices.
 }

@@ -28,12 +28,13 @@ kiln_profile(model, x, y = NULL, batch_size = 32L, epochs = 1L)
 \value{
 A data frame with a row for each kernel, in the order that they run: its \code{layer}, the op
 as \code{kernel}, the functions \code{fused} with it, the \code{shape} of its result, \code{microseconds} and
-\code{gflops}. \code{summary()} gives the totals and their \code{share}, largest first, and \code{plot()} draws them.
+\code{gflops}. \code{summary()} gives the totals and their \code{share}, largest first, and \code{plot()} draws
+them.
 }
 \description{
-Times each kernel of one step by itself, on the device that a fit of \code{epochs} would use. The model
-is left as it is. In a real step a GPU runs many small kernels as one, so there the sum of the
-times overstates the step's.
+Times each kernel of one step by itself, on the device that a fit of \code{epochs} would use. The
+model is left as it is. In a real step a GPU runs many small kernels as one, so there the sum of
+the times overstates the step's.
 }
 \examples{
 model <- ggml_compile(ggml_default_mlp(4, 3))

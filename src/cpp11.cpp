@@ -69,6 +69,14 @@ extern "C" SEXP _kiln_cpp_gpu_memory(SEXP release) {
     return cpp11::as_sexp(cpp_gpu_memory(cpp11::as_cpp<cpp11::decay_t<bool>>(release)));
   END_CPP11
 }
+// entry_export.cpp
+void cpp_onnx_save(SEXP model, SEXP inputs, SEXP outputs, std::string path);
+extern "C" SEXP _kiln_cpp_onnx_save(SEXP model, SEXP inputs, SEXP outputs, SEXP path) {
+  BEGIN_CPP11
+    cpp_onnx_save(cpp11::as_cpp<cpp11::decay_t<SEXP>>(model), cpp11::as_cpp<cpp11::decay_t<SEXP>>(inputs), cpp11::as_cpp<cpp11::decay_t<SEXP>>(outputs), cpp11::as_cpp<cpp11::decay_t<std::string>>(path));
+    return R_NilValue;
+  END_CPP11
+}
 // entry_files.cpp
 void cpp_archive_write(SEXP object, std::string path);
 extern "C" SEXP _kiln_cpp_archive_write(SEXP object, SEXP path) {
@@ -322,6 +330,7 @@ static const R_CallMethodDef CallEntries[] = {
     {"_kiln_cpp_is_tracked",         (DL_FUNC) &_kiln_cpp_is_tracked,         2},
     {"_kiln_cpp_list_gpus",          (DL_FUNC) &_kiln_cpp_list_gpus,          0},
     {"_kiln_cpp_move",               (DL_FUNC) &_kiln_cpp_move,               3},
+    {"_kiln_cpp_onnx_save",          (DL_FUNC) &_kiln_cpp_onnx_save,          4},
     {"_kiln_cpp_op",                 (DL_FUNC) &_kiln_cpp_op,                 4},
     {"_kiln_cpp_op_into",            (DL_FUNC) &_kiln_cpp_op_into,            4},
     {"_kiln_cpp_optimizer_controls", (DL_FUNC) &_kiln_cpp_optimizer_controls, 3},

@@ -54,12 +54,9 @@ using namespace cpp11::literals;
   return r::guarded([&]() -> SEXP {
     const Network network = r::network_from(model);
     const std::vector<r::FloatArray> arrays = r::weights_from(model);
-    std::vector<WeightView> weights;
-    weights.reserve(arrays.size());
-    for (const r::FloatArray& array : arrays) weights.push_back({array.data, array.shape});
     std::vector<Source> inputs;
     for (SEXP source : r::elements(sources)) inputs.push_back(r::source_from(source));
-    Predictor predictor(network, weights, inputs, static_cast<Index>(batch_size),
+    Predictor predictor(network, r::views_of(arrays), inputs, static_cast<Index>(batch_size),
                         find_device(device), r::precision_from(model));
     const cpp11::sexp results = cpp11::safe[Rf_allocVector](VECSXP, count(predictor.widths()));
     std::vector<double*> outputs;

@@ -104,6 +104,13 @@ std::vector<FloatArray> weights_from(SEXP model) {
   return weights;
 }
 
+std::vector<WeightView> views_of(const std::vector<FloatArray>& arrays) {
+  std::vector<WeightView> views;
+  views.reserve(arrays.size());
+  for (const FloatArray& array : arrays) views.push_back({array.data, array.shape});
+  return views;
+}
+
 Source source_from(SEXP source) {
   const Shape sample = shape(field(source, "shape"));
   Source result{word(field(source, "name")), shape(field(source, "rows")).at(0),

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "r/float_array.h"
-#include "train/data.h"
+#include "train/predictor.h"
 #include "train/step.h"
 
 namespace kiln::r {
@@ -13,6 +13,7 @@ Network network_from(SEXP model);
 Goal goal_from(SEXP goal);
 // Every layer's weights, in order.
 std::vector<FloatArray> weights_from(SEXP model);
+std::vector<WeightView> views_of(const std::vector<FloatArray>& arrays);
 // A view of the R vectors in `source`, which must outlive it.
 Source source_from(SEXP source);
 

@@ -1,4 +1,5 @@
-# What is missing or broken on a user's machine. KILN_EMULATOR is the folder of the emulator's build.
+# What is missing or broken on a user's machine. KILN_EMULATOR is the folder of the emulator's
+# build.
 skip_if_not(any(kiln_devices()$usable[-1L]), "no GPU")
 
 # `f` runs in a new process, and gets a function that tries a product on a device.
@@ -80,7 +81,8 @@ test_that("a damaged cache is mended, and one that can't be written is done with
   file <- dir(cache, full.names = TRUE, recursive = TRUE)
   expect_length(file, 1)
   whole <- readBin(file, "raw", file.size(file))
-  for (damaged in list(raw(), head(whole, -100), replace(whole, length(whole) - 0:999, as.raw(1)))) {
+  overwritten <- replace(whole, length(whole) - 0:999, as.raw(1))
+  for (damaged in list(raw(), head(whole, -100), overwritten)) {
     writeBin(damaged, file)
     use(cache)
     expect_identical(file.size(file), as.numeric(length(whole)))
