@@ -22,7 +22,7 @@ measure_fit <- function(workload, data, precision, epochs) {
   kiln_memory(release = TRUE)
   times <- new.env()
   clock <- list(
-    on_epoch_begin = function(...) times$first <- times$first %||% Sys.time(),
+    on_epoch_begin = function(...) times$starts <- c(times$starts, Sys.time()),
     on_epoch_end = function(...) times$last <- Sys.time()
   )
   taken <- seconds(
@@ -31,16 +31,28 @@ measure_fit <- function(workload, data, precision, epochs) {
     )
   )
   stopifnot(epochs == 1L || model$history$train_loss[epochs] < model$history$train_loss[1L])
-  looped <- as.numeric(times$last - times$first, units = "secs")
+  looped <- as.numeric(times$last) - as.numeric(times$starts[1L])
   c(nrow(data$y) * epochs / c(taken, looped), sum(kiln_memory()$peak))
 }
-`%||%` <- rlang::`%||%`
 
 measure_kiln <- function(workload, precision) {
   measure_fit(workload, workload_data(workload, 2L * workload$batch), precision, 1L)
   data <- workload_data(workload)
   rounds <- replicate(setting("ROUNDS", 3L), measure_fit(workload, data, precision, epochs))
   apply(rounds, 1L, stats::median)
+}
+
+# A fit of two batches in a new process, with the kernel cache empty and then filled.
+first_fit_seconds <- function(workload) {
+  first_fit <- function(workload, backend) {
+    source("bench/measure.R")
+    source("bench/workloads.R")
+    data <- workload_data(workload, 2L * workload$batch)
+    model <- kiln::ggml_compile(workload_model(workload), backend = backend)
+    seconds(kiln::ggml_fit(model, data$x, data$y, 1L, workload$batch, verbose = 0))
+  }
+  cache <- c(R_USER_CACHE_DIR = withr::local_tempdir())
+  replicate(2L, callr::r(first_fit, list(workload, backend), env = cache))
 }
 
 report <- function(precision) {
@@ -71,3 +83,10 @@ print(kiln_devices())
 for (precision in strsplit(Sys.getenv("PRECISIONS", "f32 tf32"), " ")[[1L]]) {
   report(precision)
 }
+
+first <- vapply(workloads, first_fit_seconds, numeric(2L))
+cat(
+  "\n| First fit | Empty cache, s | Warm cache, s |\n|---|--:|--:|\n",
+  sprintf("| %s | %.2f | %.2f |\n", names(workloads), first[1L, ], first[2L, ]),
+  sep = ""
+)

@@ -42,9 +42,10 @@ timing <- system.time(
 )
 accuracy <- ggml_evaluate(model, test$x, test$y)$accuracy
 cat(sprintf(
-  "Test accuracy: %.1f%%, after %.0f seconds of training\n",
+  "Test accuracy: %.1f%%, after %.1f seconds of training on %s\n",
   100 * accuracy,
-  timing[["elapsed"]]
+  timing[["elapsed"]],
+  ggml_model_backend(model)
 ))
 
 png("history.png", 900, 400, pointsize = 14)

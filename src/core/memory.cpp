@@ -14,7 +14,6 @@
 namespace kiln {
 namespace {
 
-constexpr Index huge_page = Index{2} << 20;
 std::atomic<Index> bytes_held{0};
 
 double gigabytes(Index bytes) { return static_cast<double>(ceil_div(bytes, 100000000)) / 10; }

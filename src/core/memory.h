@@ -8,6 +8,7 @@
 namespace kiln {
 
 inline constexpr Index cache_line = 64;
+inline constexpr Index huge_page = Index{2} << 20;
 
 // Uninitialised host memory, aligned to a cache line.
 class HostMemory {

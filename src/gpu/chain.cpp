@@ -6,8 +6,6 @@
 namespace kiln::gpu {
 namespace {
 
-// More than this in one block takes longer than another launch would.
-constexpr Index block_work = 6144;
 constexpr int longest_chain = 48;
 
 // The number of equal parts of its storage that the operand visits one after another.
@@ -51,14 +49,17 @@ Index Chain::units() const {
   return units;
 }
 
-bool Chain::is_worthwhile(const Target& target) const {
-  if (count(members) > longest_chain || parameters() > target.parameters) return false;
-  const Index parts = units();
-  return std::ranges::all_of(members, [&](const Member* member) {
-    const Stage& stage = member->stage;
-    if (!is_divisible(member)) return stage.one_finisher;
-    return stage.work / parts <= block_work || parts >= target.processors;
-  });
+bool Chain::can_run(const Target& target) const {
+  return count(members) <= longest_chain && parameters() <= target.parameters &&
+         std::ranges::all_of(members, [](const Member* member) {
+           return is_divisible(member) || member->stage.one_finisher;
+         });
+}
+
+Index Chain::block_work(const Target& target) const {
+  Index work = 0;
+  for (const Member* member : members) work += is_divisible(member) ? member->stage.work : 0;
+  return work / std::clamp<Index>(units(), 1, target.processors);
 }
 
 Index Chain::units_a_block(const Target& target) const {

@@ -17,8 +17,9 @@ struct Chain {
   std::vector<const Member*> members;
 
   Index units() const;
-  // Whether it can run, and no stage is left with too few blocks for its work.
-  bool is_worthwhile(const Target& target) const;
+  bool can_run(const Target& target) const;
+  // What falls to one processor, leaving out tiled stages.
+  Index block_work(const Target& target) const;
   Index units_a_block(const Target& target) const;
   // The most that its stages may need.
   int parameters() const;

@@ -35,12 +35,14 @@ class ProductPrinter {
                {"down", t_.rows / t_.worker_rows},
                {"tiles_across", ceil_div(p_.columns, t_.columns)},
                {"tiles_down", ceil_div(p_.rows, t_.rows)},
-               {"worker", t_.matrix_units ? "THREAD / 32u" : "THREAD"},
-               {"sums", t_.worker_rows * t_.worker_columns / (t_.matrix_units ? 32 : 1)}};
+               {"worker", "THREAD / " + Text(t_.worker_threads())},
+               {"sums", t_.thread_sums()},
+               {"sum_type", type_name(t_.unit == Unit::doubles ? DType::f64 : dtype_)}};
   }
 
+  // A round starts multiplying before it fetches, so that the units idle less after its barrier.
   std::string print() {
-    const Work work = t_.matrix_units ? subgroup_work() : thread_work();
+    const Work work = t_.unit == Unit::thread ? thread_work() : subgroup_work();
     return code(R"(Ix tile = block / $splits;
 Ix left = tile % $tiles_across * $columns;
 Ix top = tile / $tiles_across % $tiles_down * $rows;
@@ -48,24 +50,25 @@ Ix batch = tile / $tiles_across / $tiles_down;
 u32 across = $worker % $across;
 u32 down = $worker / $across % $down;
 u32 team = $worker / $across / $down;
-$T sums[$sums];
-UNROLL for (u32 i = 0u; i < $sums; ++i) sums[i] = AS($T, 0);
-UNROLL_BY(1) for (u32 round = 0u; round < $rounds + $buffers - 1u; ++round) {
-  bool ready = round + 1u >= $buffers;
-  if (ready) {
-    FETCHES_WAIT($in_flight);
-    BARRIER;
-  }
-  if (round < $rounds) {
-    u32 slab = round % $buffers * $buffer;
-    Ix front = (block % $splits * $rounds + round) * $depth;
-    $fetch_left$fetch_right}
+$sum_type sums[$sums];
+UNROLL for (u32 i = 0u; i < $sums; ++i) sums[i] = AS($sum_type, 0);
+UNROLL_BY(1) for (u32 ahead = 0u; ahead < $buffers - 1u; ++ahead) {
+  if (ahead < $rounds) {
+  $fetch}
   FETCHES_END;
-  if (ready) {
-    u32 slab = (round + 1u) % $buffers * $buffer;
-    UNROLL_BY($unroll) for (u32 turn = 0u; turn < $depth / $step / $teams; ++turn) {
-      u32 k = (turn * $teams + team) * $step;
-      $multiply}
+}
+UNROLL_BY(1) for (u32 round = 0u; round < $rounds; ++round) {
+  FETCHES_WAIT($in_flight);
+  BARRIER;
+  UNROLL for (u32 turn = 0u; turn < $depth / $step / $teams; ++turn) {
+    u32 slab = round % $buffers * $buffer;
+    u32 k = (turn * $teams + team) * $step;
+    $multiply if (turn == 0u) {
+      u32 ahead = round + $buffers - 1u;
+      if ($more) {
+      $fetch$foresee}
+      FETCHES_END;
+    }
   }
 }
 BARRIER;
@@ -74,10 +77,13 @@ $join if (finished) {
 $epilogue}
 )",
                 {{"in_flight", text(t_.buffers - 2)},
-                 {"unroll", text(t_.worker_rows * t_.worker_columns == 64 ? 4 : 8)},
-                 {"fetch_left", fetch(0, p_.left, t_.rows, "top", p_.rows, "slab")},
-                 {"fetch_right",
-                  fetch(1, p_.right, t_.columns, "left", p_.columns, code("slab + $left_size"))},
+                 {"more", t_.rounds < t_.buffers ? "false" : code("ahead < $rounds")},
+                 {"fetch", code("u32 into = ahead % $buffers * $buffer;\nIx front = (block % "
+                                "$splits * $rounds + ahead) * $depth;\n") +
+                               fetch(0, p_.left, t_.rows, "top", p_.rows, "into") +
+                               fetch(1, p_.right, t_.columns, "left", p_.columns,
+                                     code("into + $left_size"))},
+                 {"foresee", foresee()},
                  {"multiply", work.multiply},
                  {"deposit", work.deposit},
                  {"join", join()},
@@ -187,24 +193,26 @@ UNROLL for (u32 q = 0u; q < 4u; ++q) UNROLL for (u32 $i = 0u; $i < $own; $i += 4
   // t, t + 4 and so on; and of the sums, columns 2 t and 2 t + 1 of those rows.
   Work subgroup_work() const {
     constexpr std::array precisions{"", "tf32", "bf16", "f16"};
-    const std::string precision = precisions.at(static_cast<int>(spec_.precision));
-    const auto narrowed = [&](const Factor& factor, Index extent, const std::string& slab) {
+    const std::string precision =
+        t_.unit == Unit::doubles ? "f64" : precisions.at(static_cast<int>(spec_.precision));
+    const auto operand = [&](const Factor& factor, Index extent, const std::string& slab) {
       const Text pitch = t_.pitch(factor, extent);
       const auto element = [&](const std::string& k) {
         return slabs_.at(slab + " + " +
                          (factor.along_depth ? "at * " + pitch + " + " + k
                                              : "(" + k + ") * " + pitch + " + at"));
       };
-      return "NARROW_" + precision + "(" + element("deep") +
+      return "OPERAND_" + precision + "(" + element("deep") +
              (t_.step == 8 ? ")" : ", " + element("deep + 4u") + ")");
     };
     const Blanks names{{"high", t_.worker_rows / 16},
                        {"wide", t_.worker_columns / 8},
                        {"precision", precision},
-                       {"a", narrowed(p_.left, t_.rows, "slab")},
-                       {"b", narrowed(p_.right, t_.columns, code("slab + $left_size"))}};
-    return {code(R"(u32 a[$high * 4u];
-u32 b[$wide * 2u];
+                       {"operand_type", t_.unit == Unit::doubles ? "double" : "u32"},
+                       {"a", operand(p_.left, t_.rows, "slab")},
+                       {"b", operand(p_.right, t_.columns, code("slab + $left_size"))}};
+    return {code(R"($operand_type a[$high * 4u];
+$operand_type b[$wide * 2u];
 UNROLL for (u32 i = 0u; i < $high * 4u; ++i) {
   u32 at = (down * $high + i / 4u) * 16u + i % 2u * 8u + THREAD % 32u / 4u;
   u32 deep = k + i / 2u % 2u * $step / 2u + THREAD % 4u;
@@ -222,7 +230,9 @@ UNROLL for (u32 i = 0u; i < $high; ++i) UNROLL for (u32 j = 0u; j < $wide; ++j)
             code(R"(UNROLL for (u32 i = 0u; i < $sums; i += 2u) {
   u32 row = (down * $high + i / 4u / $wide) * 16u + i / 2u % 2u * 8u + THREAD % 32u / 4u;
   u32 column = (across * $wide + i / 4u % $wide) * 8u + THREAD % 4u * 2u;
-  STORE(2, sums, i, $slabs, (team * $rows + row) * $pitch + column);
+  $T pair[2];
+  UNROLL for (u32 v = 0u; v < 2u; ++v) pair[v] = AS($T, sums[i + v]);
+  STORE(2, pair, 0u, $slabs, (team * $rows + row) * $pitch + column);
 }
 )",
                  names)};
@@ -267,12 +277,50 @@ UNROLL for (u32 i = 0u; i < $high; ++i) UNROLL for (u32 j = 0u; j < $wide; ++j)
                                    "place")}});
   }
 
+  // The epilogue's operands that have an element for each of the result's.
+  std::vector<int> streams() const {
+    std::vector<int> found;
+    for (int i = spec_.node.own_inputs; i < count(spec_.inputs); ++i) {
+      if (spec_.inputs[i].storage_size >= spec_.outputs[0].storage_size) found.push_back(i);
+    }
+    return found;
+  }
+
+  // A long product brings those into the cache as it goes, a few rows in each round.
+  std::string foresee() const {
+    if (t_.rounds < 8 || t_.splits > 1 || t_.columns < 32 || p_.pooled > 1 || std::getenv("X_NOF"))
+      return "";
+    const Position position = Position::in_rows(spec_.outputs[0].layout.shape, "row", "column");
+    std::string hints;
+    for (const int i : streams())
+      hints +=
+          "FORESEE(" + context_.inputs[i].at(offset_of(spec_.inputs[i].layout, position)) + ");\n";
+    if (hints.empty()) return "";
+    return code(R"({
+Ix i = top + round * $some + THREAD / $lines;
+Ix column = left + THREAD % $lines * 32u;
+bool valid = THREAD < $some * $lines && i < top + $rows && i < $all_rows && column < $all_columns;
+Ix row;
+$locate_row
+if (valid) {
+$hints}
+}
+)",
+                {{"some", ceil_div(t_.rows, t_.rounds - t_.buffers + 1)},
+                 {"lines", t_.columns / 32},
+                 {"all_rows", p_.rows},
+                 {"all_columns", p_.columns},
+                 {"locate_row", p_.locate_row},
+                 {"hints", hints}});
+  }
+
   std::string epilogue() const {
     const Index area = t_.rows / p_.pooled * t_.columns;
     const Index width = common_width({p_.columns, ceil_div(area, block_threads)});
     const Index passes = ceil_div(area, block_threads * width);
     const Index operands = count(spec_.inputs) - spec_.node.own_inputs;
-    const Index runs = operands == 0 ? 1 : std::min<Index>(passes, operands > 5 ? 2 : 4);
+    const Index runs =
+        operands == 0 ? 1 : std::min<Index>(passes, count(streams()) > 3 || operands > 10 ? 2 : 4);
     const Body body(spec_, context_, width, runs);
     const Position position = Position::in_rows(spec_.outputs[0].layout.shape, "row", "column");
     Blanks names{{"width", width},
@@ -351,14 +399,6 @@ Stage product_stage(const KernelSpec& spec, const Target& target, const Product&
   const Tiling tiling = choose_tiling(product, spec.outputs[0].dtype, spec.precision, target);
   const Index tiles = product.batches * ceil_div(product.rows, tiling.rows) *
                       ceil_div(product.columns, tiling.columns);
-  if (std::getenv("X_SHOW"))
-    std::fprintf(stderr,
-                 "%s %ldx%ldx%ldx%ld: tile %ldx%ldx%ld worker %ldx%ld teams %ld splits %ld rounds "
-                 "%ld buffers %ld blocks %ld\n",
-                 name_of(spec.node.op), product.batches, product.rows, product.columns,
-                 product.depth, tiling.rows, tiling.columns, tiling.depth, tiling.worker_rows,
-                 tiling.worker_columns, tiling.teams, tiling.splits, tiling.rounds, tiling.buffers,
-                 tiles * tiling.splits);  // EXPERIMENT
   return {.kind = Stage::Kind::tiled,
           .print =
               [&spec, product, tiling](Context& context) {

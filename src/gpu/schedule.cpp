@@ -13,6 +13,10 @@ namespace {
 // Kernels compile side by side, so one that is very long would hold up the rest.
 constexpr int most_tiled_stages = 6;
 
+// A block does about this much work in the time of a launch.
+const Index launch_work =
+    std::getenv("X_JOIN") ? std::atoi(std::getenv("X_JOIN")) : 2500;  // EXPERIMENT
+
 class Scheduler {
  public:
   Scheduler(const Graph& graph, const Target& target, Precision precision)
@@ -78,13 +82,18 @@ class Scheduler {
       if (levels_[source] == latest) sources.insert(chain_of_[source]);
     }
     Chain joined{{&member}};
+    Index apart = 0;
     if (latest >= least && member.stage.kind == Stage::Kind::divisible) {
-      for (const int source : sources)
+      for (const int source : sources) {
         joined.members.insert(joined.members.end(), chains_[source].members.begin(),
                               chains_[source].members.end());
+        apart = std::max(apart, chains_[source].block_work(target_));
+      }
+      apart += launch_work + Chain{{&member}}.block_work(target_);
       std::ranges::sort(joined.members);
     }
-    const bool joins = count(joined.members) > 1 && joined.is_worthwhile(target_);
+    const bool joins =
+        count(joined.members) > 1 && joined.can_run(target_) && joined.block_work(target_) <= apart;
     levels_[index] = joins ? latest : std::max(latest + 1, least);
     if (joins) {
       for (const int source : sources) chains_[source].members.clear();

@@ -26,11 +26,12 @@ struct Parameter {
 //   LOAD(n, array, i, memory, at), STORE(...)   move n elements, aligned as a whole
 //   FETCH(n, shared, i, memory, at, valid)      starts copying n elements, or zeros
 //   FETCHES_END, FETCHES_WAIT(n)                close a group of those; wait for all but n groups
+//   FORESEE(element)       a hint that it will be read
 //   EXCHANGE(x, mask)      x in the subgroup's thread whose number differs by the bits of `mask`
 //   LAST_OF(n, counter, i, shared)   true in the last of n blocks to get here, which then sees
 //                          what the others wrote
 //   SET_BITS(shared, i, bits), COUNT_BITS(x)    an atomic `or`; the number of ones
-//   NARROW_tf32(x), NARROW_bf16(x, y), NARROW_f16(x, y), MULTIPLY_tf32(...) and the like
+//   OPERAND_tf32(x), OPERAND_bf16(x, y), OPERAND_f16(x, y), MULTIPLY_tf32(...) and the like
 //                          a subgroup's product of 16 rows by 8 columns, as product.cpp uses it
 struct Dialect {
   // The whole source, from the functions that the body calls and the body.
@@ -47,8 +48,10 @@ struct Target {
   Index processor_shared_bytes;
   // Threads that EXCHANGE reaches; 1 without it.
   Index subgroup;
-  // Whether it has the MULTIPLY operations.
+  // Whether it has the MULTIPLY operations that round; and MULTIPLY_f64, as quick as f32 is without
+  // it. f32 products then take it too: it rounds no operand, and is far easier to keep busy.
   bool matrix_units;
+  bool double_units;
   // A parameter can start at any multiple of this many bytes.
   Index parameter_alignment;
   int parameters;

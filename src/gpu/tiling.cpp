@@ -9,14 +9,16 @@ namespace {
 struct Worker {
   Index rows;
   Index columns;
-  bool matrix_units;
+  Unit unit;
   // Multiplications that a processor does in a cycle with such workers.
   double rate;
 };
 
-constexpr Worker workers[] = {{4, 4, false, 64},   {8, 4, false, 84},   {8, 8, false, 104},
-                              {16, 16, true, 160}, {32, 16, true, 240}, {32, 32, true, 360},
-                              {64, 32, true, 460}};
+constexpr Worker workers[] = {
+    {4, 4, Unit::thread, 64},     {8, 4, Unit::thread, 76},     {8, 8, Unit::thread, 88},
+    {16, 16, Unit::rounded, 160}, {32, 16, Unit::rounded, 240}, {32, 32, Unit::rounded, 360},
+    {64, 32, Unit::rounded, 460}, {16, 16, Unit::doubles, 90},  {32, 16, Unit::doubles, 110},
+    {32, 32, Unit::doubles, 125}, {64, 32, Unit::doubles, 128}};
 
 // In cycles.
 double estimated_time(const Product& p, const Tiling& t, const Worker& worker, Index element_bytes,
@@ -32,7 +34,8 @@ double estimated_time(const Product& p, const Tiling& t, const Worker& worker, I
     return static_cast<double>(extent * element_bytes) * (factor.width == 1 ? 2 : 1) /
            bytes_a_cycle;
   };
-  const double multiplying = area * depth / worker.rate * static_cast<double>(element_bytes) / 4;
+  const double multiplying =
+      area * depth / worker.rate * (t.unit == Unit::thread && element_bytes > 4 ? 2 : 1);
   const double fetching = depth * (cost_of(p.left, t.rows) + cost_of(p.right, t.columns));
   const double busy = std::max(multiplying, fetching) + 0.3 * std::min(multiplying, fetching) +
                       area * (0.1 + 0.07 * static_cast<double>(t.teams)) +
@@ -55,11 +58,6 @@ std::vector<std::pair<double, Tiling>> x_all;  // EXPERIMENT
 const Tiling* x_forced;
 Product x_product;
 
-Index Tiling::resident_blocks() const {
-  const Index sums = worker_rows * worker_columns / (matrix_units ? 32 : 1);
-  return sums >= 64 ? 1 : 2;
-}
-
 Tiling choose_tiling(const Product& product, DType dtype, Precision precision,
                      const Target& target) {
   const Index element_bytes = size_of(dtype);
@@ -71,25 +69,18 @@ Tiling choose_tiling(const Product& product, DType dtype, Precision precision,
   Tiling best{};
   double least = INFINITY;
   const auto consider = [&](const Worker& worker, Index rows, Index columns) {
-    const Index threads =
-        rows / worker.rows * (columns / worker.columns) * (worker.matrix_units ? 32 : 1);
+    const bool packed = worker.unit == Unit::rounded && precision != Precision::tf32;
+    const Index step = worker.unit == Unit::thread ? 4 : (packed ? 16 : 8);
+    Tiling t{rows, columns, 0, worker.rows, worker.columns, worker.unit, step, 1, 1, 1, 1};
+    const Index threads = rows * columns / t.thread_sums();
     if (threads > block_threads || threads < 8 || rows < product.pooled) return;
-    Tiling t{rows,
-             columns,
-             0,
-             worker.rows,
-             worker.columns,
-             worker.matrix_units,
-             !worker.matrix_units ? 4 : (precision == Precision::tf32 ? 8 : 16),
-             block_threads / threads,
-             1,
-             1,
-             1};
+    t.teams = block_threads / threads;
     const Index least_depth = std::max<Index>(t.step * t.teams, 8);
     const Index tiles =
         product.batches * ceil_div(product.rows, rows) * ceil_div(product.columns, columns);
     for (t.depth = least_depth;
-         t.depth <= std::max<Index>(least_depth, 4096 / std::max(rows, columns)) && t.depth <= 128;
+         t.depth <= std::max<Index>(least_depth, 8192 / std::max(rows, columns)) &&
+         t.depth <= std::min<Index>(128, 8 * least_depth);
          t.depth *= 2) {
       const Index buffer =
           element_bytes * (t.size(product.left, rows) + t.size(product.right, columns));
@@ -112,8 +103,10 @@ Tiling choose_tiling(const Product& product, DType dtype, Precision precision,
     }
   };
   for (const Worker& worker : workers) {
-    if (worker.matrix_units && !narrow) continue;
-    if (element_bytes > 4 && worker.rows * worker.columns > 32) continue;
+    if (worker.unit == Unit::rounded && !narrow) continue;
+    if (std::getenv("X_W") && worker.rows == 64 && product.depth <= std::atoi(std::getenv("X_W"))) continue;  // EXPERIMENT
+    if (worker.unit == Unit::doubles && (!target.double_units || std::getenv("X_NOD"))) continue;
+    if (worker.unit == Unit::thread && element_bytes * worker.rows * worker.columns > 256) continue;
     for (Index rows = worker.rows; rows <= 256; rows *= 2) {
       for (Index columns = worker.columns; columns <= 256; columns *= 2)
         consider(worker, rows, columns);

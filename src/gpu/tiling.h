@@ -5,15 +5,19 @@
 
 namespace kiln::gpu {
 
+// What multiplies: each thread by itself, or a subgroup's matrix unit on operands that are rounded
+// to the precision, or on doubles.
+enum class Unit : std::uint8_t { thread, rounded, doubles };
+
 struct Tiling {
   // A block's tile, and the depth that it fetches at a time.
   Index rows;
   Index columns;
   Index depth;
-  // The tile of one worker: a thread, or with `matrix_units` a subgroup.
+  // The tile of one worker: a thread or a subgroup.
   Index worker_rows;
   Index worker_columns;
-  bool matrix_units;
+  Unit unit;
   // The depth that a worker takes at a time.
   Index step;
   // Teams of workers in a block share the depth, and so do `splits` blocks, for `rounds` fetches.
@@ -25,14 +29,16 @@ struct Tiling {
 
   // Elements from one line of a fetched tile to the next; the excess avoids bank conflicts.
   Index pitch(const Factor& factor, Index extent) const {
-    return factor.along_depth ? depth + 4 : extent + (matrix_units ? 8 : 0);
+    return factor.along_depth ? depth + 4 : extent + (unit == Unit::thread ? 0 : 8);
   }
   Index size(const Factor& factor, Index extent) const {
     return pitch(factor, extent) * (factor.along_depth ? extent : depth);
   }
   Index result_pitch() const { return columns + 4; }
   Index result_size() const { return teams * rows * result_pitch(); }
-  Index resident_blocks() const;
+  Index worker_threads() const { return unit == Unit::thread ? 1 : 32; }
+  Index thread_sums() const { return worker_rows * worker_columns / worker_threads(); }
+  Index resident_blocks() const { return thread_sums() >= 64 ? 1 : 2; }
 };
 
 // The choice comes from a model of the device and never from a timing, so results repeat.

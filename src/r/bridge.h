@@ -40,6 +40,10 @@ cpp11::sexp integers(const Shape& values);
 
 // An external pointer that shares ownership of a C++ object. `keep` lives as long as it does.
 cpp11::sexp make_handle(std::shared_ptr<void> object, const char* tag, SEXP keep = R_NilValue);
+// For a handle that users can't reach, and so needs no check.
+inline void* own_handle_contents(SEXP handle) {
+  return static_cast<std::shared_ptr<void>*>(R_ExternalPtrAddr(handle))->get();
+}
 const std::shared_ptr<void>& handle_contents(SEXP handle, const char* tag);
 // Frees the object without waiting for R's collector.
 void release_handle(SEXP handle);

@@ -7,6 +7,7 @@
 #include <cpp11/declarations.hpp>
 
 #include "gpu/devices.h"
+#include "r/hidden_memory.h"
 
 namespace kiln::r {
 namespace {
@@ -14,35 +15,21 @@ namespace {
 R_altrep_class_t doubles_class;
 R_altrep_class_t floats_class;
 
-// The bytes in all arrays, and the level at which to ask for a collection.
-constexpr Index least_allowance = 128 << 20;
-Index bytes_held = 0;
-Index allowance = least_allowance;
+HiddenMemory on_devices(128 << 20);
 
 struct Contents {
   Contents(tensor::Storage storage, const TensorType& type)
-      : storage(std::move(storage)), length(element_count(type.shape)), bytes(type.bytes()) {
-    bytes_held += bytes;
-  }
-  ~Contents() { bytes_held -= bytes; }
+      : claim(on_devices, type.bytes()),
+        storage(std::move(storage)),
+        length(element_count(type.shape)) {}
+  HiddenMemory::Claim claim;
   tensor::Storage storage;
   Index length;
-  Index bytes;
   bool exposed = false;
 };
 
 Contents& contents_of(SEXP x) {
   return *static_cast<Contents*>(handle_contents(R_altrep_data1(x), "array").get());
-}
-
-// R's collector can't see a device's memory. Most garbage is young, and a collection of that is
-// quick.
-void collect_if_due() {
-  if (bytes_held < allowance) return;
-  cpp11::package("base")["gc"](false, false, false);
-  if (bytes_held < allowance * 3 / 4) return;
-  cpp11::safe[R_gc]();
-  allowance = least_allowance + 2 * bytes_held;
 }
 
 SEXP fetched(SEXP x) {
@@ -51,7 +38,7 @@ SEXP fetched(SEXP x) {
     if (R_altrep_data2(x) == R_NilValue) {
       const cpp11::sexp copy = cpp11::safe[Rf_allocVector](TYPEOF(x), contents_of(x).length);
       tensor::copy(contents_of(x).storage, {const_cast<void*>(DATAPTR_RO(copy))},
-                   contents_of(x).bytes);
+                   contents_of(x).claim.bytes());
       R_set_altrep_data2(x, copy);
     }
     return R_altrep_data2(x);
@@ -81,7 +68,6 @@ void register_device_arrays(DllInfo* dll) {
 }
 
 SEXP new_device_array(tensor::Storage storage, const TensorType& type) {
-  collect_if_due();
   const cpp11::sexp handle =
       make_handle(std::make_shared<Contents>(std::move(storage), type), "array");
   return R_new_altrep(type.dtype == DType::f32 ? floats_class : doubles_class, handle, R_NilValue);

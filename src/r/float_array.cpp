@@ -1,14 +1,17 @@
-// An ALTREP class. data1 is list(raw storage, shape), never changed and so shared by duplicates.
-// data2 holds doubles once R has asked for a pointer; R may write there, so they then take over.
+// An ALTREP class. data1 is list(a handle to the floats, shape), never changed and so shared by
+// duplicates. data2 holds doubles once R has asked for a pointer; R may write there, so they then
+// take over.
 #include "r/float_array.h"
 
 #include <R_ext/Altrep.h>
 
 #include <cmath>
+#include <cpp11/declarations.hpp>
 #include <cstring>
 #include <utility>
 
 #include "core/memory.h"
+#include "r/hidden_memory.h"
 
 namespace kiln::r {
 namespace {
@@ -17,16 +20,32 @@ namespace {
 constexpr int state_version = 1;
 R_altrep_class_t float_class;
 
-float* floats_in(SEXP contents) {
-  Rbyte* const first = RAW(VECTOR_ELT(contents, 0));
-  const auto address = static_cast<Index>(reinterpret_cast<std::uintptr_t>(first));
-  return reinterpret_cast<float*>(first + (round_up(address, cache_line) - address));
+// In R's own heap, a fit's results would set off a full collection, which can outlast the fit.
+HiddenMemory in_weights(512 << 20);
+
+class Floats {
+ public:
+  explicit Floats(Index bytes)
+      : claim_(in_weights, bytes),
+        alignment_(std::align_val_t(bytes < 4 * huge_page ? cache_line : huge_page)),
+        data_(::operator new(bytes, alignment_)) {
+    prefer_huge_pages(data_, bytes);
+  }
+  ~Floats() { ::operator delete(data_, alignment_); }
+  float* data() const { return static_cast<float*>(data_); }
+  Index size() const { return claim_.bytes() / static_cast<Index>(sizeof(float)); }
+
+ private:
+  HiddenMemory::Claim claim_;
+  std::align_val_t alignment_;
+  void* data_;
+};
+
+const Floats& floats_of(SEXP x) {
+  return *static_cast<Floats*>(own_handle_contents(VECTOR_ELT(R_altrep_data1(x), 0)));
 }
 
-R_xlen_t length_of(SEXP x) {
-  return (Rf_xlength(VECTOR_ELT(R_altrep_data1(x), 0)) - cache_line) /
-         static_cast<Index>(sizeof(float));
-}
+R_xlen_t length_of(SEXP x) { return floats_of(x).size(); }
 
 // Visits R's positions from `first` on, with the row-major position of each.
 template <class Visit>
@@ -58,7 +77,7 @@ R_xlen_t read_region(SEXP x, R_xlen_t first, R_xlen_t size, double* to) {
   if (SEXP doubles = R_altrep_data2(x); doubles != R_NilValue) {
     std::copy_n(REAL(doubles) + first, size, to);
   } else {
-    const float* floats = floats_in(R_altrep_data1(x));
+    const float* floats = floats_of(x).data();
     each_position(VECTOR_ELT(R_altrep_data1(x), 1), first, size,
                   [&](Index i, Index position) { to[i] = floats[position]; });
   }
@@ -90,13 +109,12 @@ SEXP duplicate(SEXP x, Rboolean /*deep*/) {
                                          : nullptr;
 }
 
-SEXP allocate(R_xlen_t bytes, SEXP shape) {
-  SEXP contents = PROTECT(Rf_allocVector(VECSXP, 2));
-  SET_VECTOR_ELT(contents, 0, Rf_allocVector(RAWSXP, bytes + cache_line));
-  SET_VECTOR_ELT(contents, 1, Rf_duplicate(shape));
-  SEXP array = R_new_altrep(float_class, contents, R_NilValue);
-  UNPROTECT(1);
-  return array;
+cpp11::sexp allocate(Index bytes, SEXP shape) {
+  const cpp11::sexp handle = make_handle(std::make_shared<Floats>(bytes), "weight");
+  const cpp11::sexp contents = cpp11::safe[Rf_allocVector](VECSXP, 2);
+  SET_VECTOR_ELT(contents, 0, handle);
+  SET_VECTOR_ELT(contents, 1, cpp11::safe[Rf_duplicate](shape));
+  return cpp11::safe[R_new_altrep](float_class, contents, R_NilValue);
 }
 
 SEXP serialized_state(SEXP x) {
@@ -106,7 +124,7 @@ SEXP serialized_state(SEXP x) {
   SET_VECTOR_ELT(state, 0, Rf_ScalarInteger(state_version));
   SET_VECTOR_ELT(state, 1, Rf_allocVector(RAWSXP, bytes));
   SET_VECTOR_ELT(state, 2, VECTOR_ELT(R_altrep_data1(x), 1));
-  std::memcpy(RAW(VECTOR_ELT(state, 1)), floats_in(R_altrep_data1(x)), bytes);
+  std::memcpy(RAW(VECTOR_ELT(state, 1)), floats_of(x).data(), bytes);
   UNPROTECT(1);
   return state;
 }
@@ -123,9 +141,13 @@ SEXP unserialize(SEXP /*class*/, SEXP state) {
   if (TYPEOF(bytes) != RAWSXP || size != static_cast<double>(Rf_xlength(bytes))) {
     Rf_error("These kiln weights are damaged.");
   }
-  SEXP array = allocate(Rf_xlength(bytes), shape);
-  std::memcpy(floats_in(R_altrep_data1(array)), RAW(bytes), Rf_xlength(bytes));
-  return array;
+  BEGIN_CPP11
+  return guarded([&]() -> SEXP {
+    const cpp11::sexp array = allocate(Rf_xlength(bytes), shape);
+    std::memcpy(floats_of(array).data(), RAW(bytes), Rf_xlength(bytes));
+    return array;
+  });
+  END_CPP11
 }
 
 }  // namespace
@@ -150,18 +172,16 @@ FloatArray new_float_array(const Shape& shape) {
   const Index bytes = TensorType{DType::f32, shape}.bytes();
   require_memory(bytes, "`model`");
   const cpp11::sexp extents = integers(shape);
-  const cpp11::sexp array = cpp11::safe[allocate](bytes, extents);
+  const cpp11::sexp array = allocate(bytes, extents);
   if (count(shape) > 1) cpp11::safe[Rf_setAttrib](array, R_DimSymbol, extents);
-  float* const data = floats_in(R_altrep_data1(array));
-  prefer_huge_pages(data, bytes);
-  return {array, data, shape};
+  return {array, floats_of(array).data(), shape};
 }
 
 FloatArray as_float_array(SEXP x) {
   SEXP dim = Rf_getAttrib(x, R_DimSymbol);
   const Shape extents = dim == R_NilValue ? Shape{Rf_xlength(x)} : shape(dim);
   if (is_float_array(x) && shape(VECTOR_ELT(R_altrep_data1(x), 1)) == extents) {
-    return {x, floats_in(R_altrep_data1(x)), extents};
+    return {x, floats_of(x).data(), extents};
   }
   if (!Rf_isNumeric(x) || count(extents) > max_rank) {
     fail(ErrorKind::type, "A weight must be a numeric array.");

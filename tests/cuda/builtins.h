@@ -64,10 +64,10 @@ T __shfl_xor_sync(unsigned, T x, int mask) {
 inline unsigned rounded(float x, int dropped) {
   return (__builtin_bit_cast(unsigned, x) + (1U << (dropped - 1))) >> dropped << dropped;
 }
-#define NARROW_tf32(x) rounded(x, 13)
-#define NARROW_bf16(x, y) (rounded(x, 16) >> 16 | rounded(y, 16))
+#define OPERAND_tf32(x) rounded(x, 13)
+#define OPERAND_bf16(x, y) (rounded(x, 16) >> 16 | rounded(y, 16))
 #define HALF_BITS(x) (unsigned)__builtin_bit_cast(unsigned short, (_Float16)(x))
-#define NARROW_f16(x, y) (HALF_BITS(x) | HALF_BITS(y) << 16)
+#define OPERAND_f16(x, y) (HALF_BITS(x) | HALF_BITS(y) << 16)
 inline void multiply(int packed, bool f16, float* c, const unsigned* a, const unsigned* b) {
   const unsigned mine[6] = {a[0], a[1], a[2], a[3], b[0], b[1]};
   const auto* all = (const unsigned(*)[8])emulated::meet_warp(mine, sizeof mine);
@@ -85,6 +85,19 @@ inline void multiply(int packed, bool f16, float* c, const unsigned* a, const un
     }
   }
 }
+#define OPERAND_f64(x) (double)(x)
+inline void multiply(double* c, const double* a, const double* b) {
+  double left[32][4];
+  __builtin_memcpy(left, emulated::meet_warp(a, 32), sizeof left);
+  const auto* right = (const double(*)[4])emulated::meet_warp(b, 16);
+  const int lane = threadIdx.x % 32;
+  for (int i = 0; i < 4; ++i) {
+    for (int k = 0; k < 8; ++k)
+      c[i] += left[lane / 4 * 4 + k % 4][i / 2 + k / 4 * 2] *
+              right[(lane % 4 * 2 + i % 2) * 4 + k % 4][k / 4];
+  }
+}
+#define MULTIPLY_f64(c, i, a, j, b, k) multiply(c + i, a + j, b + k)
 #define MULTIPLY_tf32(c, i, a, j, b, k) multiply(1, false, c + i, a + j, b + k)
 #define MULTIPLY_bf16(c, i, a, j, b, k) multiply(2, false, c + i, a + j, b + k)
 #define MULTIPLY_f16(c, i, a, j, b, k) multiply(2, true, c + i, a + j, b + k)

@@ -86,8 +86,8 @@ Status cuGetErrorString(Status status, const char** reason) {
 }
 Status cuDeviceGetCount(int* count) { return give(count, setting("EMULATED_DEVICES", 2)); }
 Status cuDeviceGet(int* device, int index) { return give(device, index); }
-Status cuDeviceGetName(char* name, int size, int) {
-  std::strncpy(name, "Emulated GPU", size);
+Status cuDeviceGetName(char* name, int size, int device) {
+  std::strncpy(name, device == 0 ? "Emulated GPU" : "Emulated H100", size);
   return 0;
 }
 Status cuDeviceGetAttribute(int* value, int which, int) {

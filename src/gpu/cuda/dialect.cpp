@@ -1,6 +1,4 @@
 // CUDA C++ for the names in target.h. Instructions are those of NVIDIA's PTX manual.
-#include <cstdlib>
-
 #include "gpu/cuda/cuda.h"
 #include "gpu/source.h"
 
@@ -26,7 +24,12 @@ typedef long long i64;
 #define SET_BITS(shared, i, bits) atomicOr(&shared[i], (i32)(bits))
 #define COUNT_BITS(x) __popc(x)
 extern __shared__ __align__(128) char shared_memory[];
-#define SHARED(type, name, at) type* const name = (type*)(shared_memory + at)
+// With bytes counted in 32 bits, the constant part of an index becomes part of the instruction.
+template <class T, u32 at> struct Shared {
+  T* operator+(u32 i) const { return (T*)(shared_memory + (at + i * (u32)sizeof(T))); }
+  T& operator[](u32 i) const { return *(*this + i); }
+};
+#define SHARED(type, name, at) const Shared<type, at> name{}
 
 template <int n, class T> struct alignas(n * sizeof(T) < 16 ? n * sizeof(T) : 16) Run { T x[n]; };
 template <int n, class T> __forceinline__ void load(T* to, const T* from) {
@@ -62,7 +65,9 @@ constexpr const char* fetches =
 #if __CUDA_ARCH__ >= 800
 #define FETCHES_END asm volatile("cp.async.commit_group;" ::: "memory")
 #define FETCHES_WAIT(n) asm volatile("cp.async.wait_group %0;" ::"n"(n) : "memory")
+#define FORESEE(element) asm volatile("prefetch.global.L2 [%0];" ::"l"(&element))
 #else
+#define FORESEE(element)
 #define FETCHES_END
 #define FETCHES_WAIT(n)
 #endif
@@ -82,11 +87,11 @@ constexpr const char* tickets =
   BARRIER;
   return answer;
 }
-#define LAST_OF(n, counter, i, shared) last_of(n, counter + (i), shared)
+#define LAST_OF(n, counter, i, shared) last_of(n, counter + (i), shared + 0)
 )";
 
 constexpr const char* matrix_units = R"(#if __CUDA_ARCH__ >= 800
-__forceinline__ u32 NARROW_tf32(float x) {
+__forceinline__ u32 OPERAND_tf32(float x) {
   u32 bits;
 #if __CUDA_ARCH__ >= 900
   asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
@@ -95,21 +100,23 @@ __forceinline__ u32 NARROW_tf32(float x) {
 #endif
   return bits;
 }
-#define NARROW(type)                                                          \
-  __forceinline__ u32 NARROW_##type(float x, float y) {                       \
+#define OPERAND(type)                                                          \
+  __forceinline__ u32 OPERAND_##type(float x, float y) {                       \
     u32 bits;                                                                 \
     asm("cvt.rn." #type "x2.f32 %0, %2, %1;" : "=r"(bits) : "f"(x), "f"(y));  \
     return bits;                                                              \
   }
-NARROW(bf16) NARROW(f16)
-#define MULTIPLY(shape, type, c, i, a, j, b, k)                                               \
-  asm("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, "       \
-      "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                         \
-      : "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])                            \
-      : "r"(a[j]), "r"(a[j + 1]), "r"(a[j + 2]), "r"(a[j + 3]), "r"(b[k]), "r"(b[k + 1]))
-#define MULTIPLY_tf32(...) MULTIPLY("m16n8k8", "tf32", __VA_ARGS__)
-#define MULTIPLY_bf16(...) MULTIPLY("m16n8k16", "bf16", __VA_ARGS__)
-#define MULTIPLY_f16(...) MULTIPLY("m16n8k16", "f16", __VA_ARGS__)
+OPERAND(bf16) OPERAND(f16)
+#define OPERAND_f64(x) AS(double, x)
+#define MULTIPLY(form, C, A, c, i, a, j, b, k)                                                \
+  asm("mma.sync.aligned." form " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "              \
+      "{%0, %1, %2, %3};"                                                                     \
+      : C(c[i]), C(c[i + 1]), C(c[i + 2]), C(c[i + 3])                                        \
+      : A(a[j]), A(a[j + 1]), A(a[j + 2]), A(a[j + 3]), A(b[k]), A(b[k + 1]))
+#define MULTIPLY_tf32(...) MULTIPLY("m16n8k8.row.col.f32.tf32.tf32.f32", "+f", "r", __VA_ARGS__)
+#define MULTIPLY_bf16(...) MULTIPLY("m16n8k16.row.col.f32.bf16.bf16.f32", "+f", "r", __VA_ARGS__)
+#define MULTIPLY_f16(...) MULTIPLY("m16n8k16.row.col.f32.f16.f16.f32", "+f", "r", __VA_ARGS__)
+#define MULTIPLY_f64(...) MULTIPLY("m16n8k8.row.col.f64.f64.f64.f64", "+d", "d", __VA_ARGS__)
 #endif
 )";
 
@@ -124,15 +131,12 @@ std::string kernel(const std::string& functions, const std::vector<Parameter>& p
   const auto if_used = [&](const char* name, const char* definition) {
     return body.find(name) == std::string::npos ? "" : definition;
   };
-  const int mode = std::getenv("X_PDL") ? std::atoi(std::getenv("X_PDL")) : 1;  // EXPERIMENT
   return text(basics, if_used("FETCH", fetches), if_used("LAST_OF", tickets),
               if_used("MULTIPLY", matrix_units), functions,
               "extern \"C\" __global__ void __launch_bounds__(", block_threads, ", ",
               resident_blocks, ") run(", list, R"() {
 #if __CUDA_ARCH__ >= 900
 asm volatile("griddepcontrol.wait;" ::: "memory");
-)",
-              mode == 1 ? R"(asm volatile("griddepcontrol.launch_dependents;");)" : "", R"(
 #endif
 )",
               body, "}\n");

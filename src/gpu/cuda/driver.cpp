@@ -1,4 +1,3 @@
-#include <cstdlib>
 #include <utility>
 
 #include "core/error.h"
@@ -38,6 +37,19 @@ int architecture_for(int capability) {
   return best;
 }
 
+std::string model_of(int device) {
+  std::array<char, 256> name{};
+  check(api().cuDeviceGetName(name.data(), name.size() - 1, device), "listing devices");
+  return name.data();
+}
+
+// By name, because the H20 and H800 are of the same generation but slow in doubles.
+bool has_double_units(int device) {
+  const std::string model = model_of(device);
+  return capability_of(device) == 90 &&
+         (model.find("H100") != std::string::npos || model.find("H200") != std::string::npos);
+}
+
 Handle new_stream(Handle context) {
   Handle stream = nullptr;
   check(api().cuCtxSetCurrent(context), "starting");
@@ -63,6 +75,7 @@ class CudaDriver : public Driver {
                 attribute(device, processor_shared_bytes),
                 32,
                 architecture_ >= 80,
+                has_double_units(device),
                 16,
                 256},
         context_(primary_context(device)),
@@ -126,7 +139,11 @@ class CudaDriver : public Driver {
 
   bool wants_library_product(const TensorType& a, const TensorType& b,
                              Precision precision) override {
-    return Products::wanted(a, b, precision);
+    // The library's f32 products don't use those, and take no epilogue of ours.
+    if (target_.double_units && a.dtype == DType::f32 && precision == Precision::f32 &&
+        !std::getenv("X_LT"))
+      return false;
+    return Products::wanted(a, b);
   }
   LibraryCall library_product(const KernelSpec& spec) override {
     enter();
@@ -191,8 +208,7 @@ class CudaDriver : public Driver {
 
   void launch(const std::vector<Dispatch>& dispatches) const {
     LaunchAttribute overlap{overlapping_launch, {1}};
-    const int mode = std::getenv("X_PDL") ? std::atoi(std::getenv("X_PDL")) : 1;  // EXPERIMENT
-    const bool overlaps = architecture_ >= 90 && api().driver_version >= 12030 && mode > 0;
+    const bool overlaps = architecture_ >= 90 && api().driver_version >= 12030;
     std::vector<Pointer> addresses;
     std::vector<void*> parameters;
     for (const Dispatch& dispatch : dispatches) {
@@ -243,14 +259,12 @@ class CudaDriver : public Driver {
 };
 
 Description describe(int device) {
-  std::array<char, 256> name{};
   Size bytes = 0;
-  check(api().cuDeviceGetName(name.data(), name.size() - 1, device), "listing devices");
   check(api().cuDeviceTotalMem_v2(&bytes, device), "listing devices");
   const int capability = capability_of(device);
   const int lanes = capability >= 86 || capability / 10 == 5 || capability == 61 ? 128 : 64;
   Description found{
-      name.data(), static_cast<Index>(bytes),
+      model_of(device), static_cast<Index>(bytes),
       2e-6 * lanes * attribute(device, processor_count) * attribute(device, clock_kilohertz),
       load_compiler()};
   if (found.problem.empty() && architecture_for(capability) == 0) {

@@ -17,7 +17,7 @@ T* as_pointer(Location location) {
 class Products {
  public:
   explicit Products(Handle stream) : stream_(stream) {}
-  static bool wanted(const TensorType& a, const TensorType& b, Precision precision);
+  static bool wanted(const TensorType& a, const TensorType& b);
   LibraryCall call_for(const KernelSpec& spec);
 
  private:

@@ -42,7 +42,7 @@ void check_library(Status status, const char* library) {
   if (status != 0) fail(ErrorKind::device, library, " failed with status ", status, ".");
 }
 
-bool Products::wanted(const TensorType& a, const TensorType& b, Precision /*precision*/) {
+bool Products::wanted(const TensorType& a, const TensorType& b) {
   const Index m = a.shape[0];
   const Index k = a.shape[1];
   const Index n = b.shape[1];
