@@ -13,7 +13,7 @@ user_call <- function(from) {
   }
   # A method is shown as the generic that was called.
   if (is.call(call) && is.name(call[[1L]])) {
-    call[[1L]] <- as.name(sub("[.](ggml|kiln)_.*", "", as.character(call[[1L]])))
+    call[[1L]] <- as.name(sub("[.](ggml|kiln|onnx)_.*", "", as.character(call[[1L]])))
   }
   call
 }

@@ -64,6 +64,38 @@ cpp_predict <- function(model, sources, batch_size, device) {
   .Call(`_kiln_cpp_predict`, model, sources, batch_size, device)
 }
 
+cpp_onnx_load <- function(path, settings) {
+  .Call(`_kiln_cpp_onnx_load`, path, settings)
+}
+
+cpp_onnx_reopen <- function(source, settings) {
+  .Call(`_kiln_cpp_onnx_reopen`, source, settings)
+}
+
+cpp_onnx_is_open <- function(handle) {
+  .Call(`_kiln_cpp_onnx_is_open`, handle)
+}
+
+cpp_onnx_run <- function(handle, inputs, shaped) {
+  .Call(`_kiln_cpp_onnx_run`, handle, inputs, shaped)
+}
+
+cpp_onnx_report <- function(handle) {
+  .Call(`_kiln_cpp_onnx_report`, handle)
+}
+
+cpp_onnx_operators <- function() {
+  .Call(`_kiln_cpp_onnx_operators`)
+}
+
+cpp_onnx_layer <- function(source, output) {
+  .Call(`_kiln_cpp_onnx_layer`, source, output)
+}
+
+cpp_onnx_profile <- function(handle) {
+  invisible(.Call(`_kiln_cpp_onnx_profile`, handle))
+}
+
 cpp_thread_count <- function() {
   .Call(`_kiln_cpp_thread_count`)
 }

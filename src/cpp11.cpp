@@ -120,6 +120,63 @@ extern "C" SEXP _kiln_cpp_predict(SEXP model, SEXP sources, SEXP batch_size, SEX
     return cpp11::as_sexp(cpp_predict(cpp11::as_cpp<cpp11::decay_t<SEXP>>(model), cpp11::as_cpp<cpp11::decay_t<SEXP>>(sources), cpp11::as_cpp<cpp11::decay_t<double>>(batch_size), cpp11::as_cpp<cpp11::decay_t<std::string>>(device)));
   END_CPP11
 }
+// entry_onnx.cpp
+SEXP cpp_onnx_load(std::string path, SEXP settings);
+extern "C" SEXP _kiln_cpp_onnx_load(SEXP path, SEXP settings) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_onnx_load(cpp11::as_cpp<cpp11::decay_t<std::string>>(path), cpp11::as_cpp<cpp11::decay_t<SEXP>>(settings)));
+  END_CPP11
+}
+// entry_onnx.cpp
+SEXP cpp_onnx_reopen(SEXP source, SEXP settings);
+extern "C" SEXP _kiln_cpp_onnx_reopen(SEXP source, SEXP settings) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_onnx_reopen(cpp11::as_cpp<cpp11::decay_t<SEXP>>(source), cpp11::as_cpp<cpp11::decay_t<SEXP>>(settings)));
+  END_CPP11
+}
+// entry_onnx.cpp
+bool cpp_onnx_is_open(SEXP handle);
+extern "C" SEXP _kiln_cpp_onnx_is_open(SEXP handle) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_onnx_is_open(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle)));
+  END_CPP11
+}
+// entry_onnx.cpp
+SEXP cpp_onnx_run(SEXP handle, SEXP inputs, bool shaped);
+extern "C" SEXP _kiln_cpp_onnx_run(SEXP handle, SEXP inputs, SEXP shaped) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_onnx_run(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle), cpp11::as_cpp<cpp11::decay_t<SEXP>>(inputs), cpp11::as_cpp<cpp11::decay_t<bool>>(shaped)));
+  END_CPP11
+}
+// entry_onnx.cpp
+SEXP cpp_onnx_report(SEXP handle);
+extern "C" SEXP _kiln_cpp_onnx_report(SEXP handle) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_onnx_report(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle)));
+  END_CPP11
+}
+// entry_onnx.cpp
+SEXP cpp_onnx_operators();
+extern "C" SEXP _kiln_cpp_onnx_operators() {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_onnx_operators());
+  END_CPP11
+}
+// entry_onnx.cpp
+SEXP cpp_onnx_layer(SEXP source, std::string output);
+extern "C" SEXP _kiln_cpp_onnx_layer(SEXP source, SEXP output) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_onnx_layer(cpp11::as_cpp<cpp11::decay_t<SEXP>>(source), cpp11::as_cpp<cpp11::decay_t<std::string>>(output)));
+  END_CPP11
+}
+// entry_onnx.cpp
+void cpp_onnx_profile(SEXP handle);
+extern "C" SEXP _kiln_cpp_onnx_profile(SEXP handle) {
+  BEGIN_CPP11
+    cpp_onnx_profile(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle));
+    return R_NilValue;
+  END_CPP11
+}
 // entry_system.cpp
 int cpp_thread_count();
 extern "C" SEXP _kiln_cpp_thread_count() {
@@ -330,6 +387,14 @@ static const R_CallMethodDef CallEntries[] = {
     {"_kiln_cpp_is_tracked",         (DL_FUNC) &_kiln_cpp_is_tracked,         2},
     {"_kiln_cpp_list_gpus",          (DL_FUNC) &_kiln_cpp_list_gpus,          0},
     {"_kiln_cpp_move",               (DL_FUNC) &_kiln_cpp_move,               3},
+    {"_kiln_cpp_onnx_is_open",       (DL_FUNC) &_kiln_cpp_onnx_is_open,       1},
+    {"_kiln_cpp_onnx_layer",         (DL_FUNC) &_kiln_cpp_onnx_layer,         2},
+    {"_kiln_cpp_onnx_load",          (DL_FUNC) &_kiln_cpp_onnx_load,          2},
+    {"_kiln_cpp_onnx_operators",     (DL_FUNC) &_kiln_cpp_onnx_operators,     0},
+    {"_kiln_cpp_onnx_profile",       (DL_FUNC) &_kiln_cpp_onnx_profile,       1},
+    {"_kiln_cpp_onnx_reopen",        (DL_FUNC) &_kiln_cpp_onnx_reopen,        2},
+    {"_kiln_cpp_onnx_report",        (DL_FUNC) &_kiln_cpp_onnx_report,        1},
+    {"_kiln_cpp_onnx_run",           (DL_FUNC) &_kiln_cpp_onnx_run,           3},
     {"_kiln_cpp_onnx_save",          (DL_FUNC) &_kiln_cpp_onnx_save,          4},
     {"_kiln_cpp_op",                 (DL_FUNC) &_kiln_cpp_op,                 4},
     {"_kiln_cpp_op_into",            (DL_FUNC) &_kiln_cpp_op_into,            4},

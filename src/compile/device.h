@@ -95,6 +95,13 @@ class Device : public DeviceObject {
   virtual Graph lower(Graph graph, Precision /*precision*/) const { return graph; }
   virtual Graph schedule(Graph graph, Precision /*precision*/) const { return graph; }
 
+  // A faster form of a node that needs no gradient, or no value. With `constant_weights`, whatever
+  // is made from the second input alone is computed once.
+  virtual Value for_inference(const Node& /*node*/, const Values& /*inputs*/,
+                              bool /*constant_weights*/, Precision /*precision*/) const {
+    return {};
+  }
+
   virtual std::unique_ptr<Buffer> allocate(Index bytes) = 0;
   // A read-only buffer with the contents of `host`, which must outlive it unchanged.
   virtual std::unique_ptr<Buffer> borrow(const void* host, Index bytes);

@@ -13,13 +13,12 @@ constexpr int specialization_limit = 16;
 }  // namespace
 
 Workspace::Workspace(Device& device, const std::vector<const Program*>& programs) {
-  std::vector<Index> sizes;
   for (const Program* program : programs) {
     const std::vector<Index>& needed = program->memory.scratch_bytes;
-    sizes.resize(std::max(sizes.size(), needed.size()), 0);
-    for (int i = 0; i < count(needed); ++i) sizes[i] = std::max(sizes[i], needed[i]);
+    sizes_.resize(std::max(sizes_.size(), needed.size()), 0);
+    for (int i = 0; i < count(needed); ++i) sizes_[i] = std::max(sizes_[i], needed[i]);
   }
-  for (const Index bytes : sizes) buffers_.push_back(device.allocate(bytes));
+  for (const Index bytes : sizes_) buffers_.push_back(device.allocate(bytes));
 }
 
 Execution::Execution(std::shared_ptr<const Program> program, std::vector<Address> arguments,

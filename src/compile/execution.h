@@ -12,8 +12,10 @@ class Workspace {
  public:
   Workspace(Device& device, const std::vector<const Program*>& programs);
   Buffer* buffer(int index) const { return buffers_[index].get(); }
+  const std::vector<Index>& sizes() const { return sizes_; }
 
  private:
+  std::vector<Index> sizes_;
   std::vector<std::unique_ptr<Buffer>> buffers_;
 };
 

@@ -25,6 +25,7 @@ double node_flops(const Graph& graph, const Node& node) {
     case Op::library_product:
       return 2 * size(result) * static_cast<double>(shape(0).back());
     case Op::conv:
+    case Op::grouped_conv:
     case Op::pooled_conv:
       return 2 * size(result) * pooled * per_column(shape(1));
     case Op::conv_input_grad:

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/float_mode.h"
+#include "core/interrupt.h"
 #include "core/memory.h"
 #include "core/system.h"
 #include "cpu/backend.h"
@@ -125,6 +126,7 @@ class CpuDevice : public Device {
                                (sequence.flush_denormals ? flush_denormals_bits : 0));
     Pointers pointers = sequence.pointers.data();
     for (const CpuKernel* kernel : sequence.kernels) {
+      poll_interrupt();
       kernel->run(pointers);
       pointers += kernel->offsets.size();
     }

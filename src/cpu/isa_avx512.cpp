@@ -11,7 +11,7 @@ namespace kiln::cpu::avx512 {
 constexpr Routines<float> paired_routines = routines<float, true>();
 extern const InstructionSet with_bf16;
 constinit const InstructionSet with_bf16{KILN_ISA_NAME, routines<float>(), routines<double>(),
-                                         &paired_routines};
+                                         nullptr, &paired_routines};
 
 }  // namespace kiln::cpu::avx512
 #endif

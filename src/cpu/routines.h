@@ -22,6 +22,15 @@ struct Strip {
 inline constexpr int max_tile_rows = 8;
 inline constexpr int max_tile_vectors = 4;
 
+// The commonest ends of a layer, applied in registers: an addend, which may be null, then bounds.
+template <class T>
+struct Finish {
+  const T* addend;
+  Index addend_stride;
+  T low;
+  T high;
+};
+
 // c = a b + addend, for a few rows and vectors. Row r of a is read at
 // a[r][segments[s] + i * a_step], for each segment s and i < depth.
 template <class T>
@@ -44,6 +53,7 @@ struct Tile {
   // Memory to fetch meanwhile, `ahead_step` bytes for each step along k.
   const char* ahead;
   Index ahead_step;
+  const Finish<T>* finish = nullptr;
 };
 
 // One row of pooling windows. Window x reads image[x * step + offsets[i]], `channels` at a time.
@@ -119,10 +129,13 @@ struct Routines {
   CellRoutine lstm, lstm_grad, gru_gates, gru_state, gru_state_grad, gru_gates_grad;
 };
 
+struct InferenceRoutines;
+
 struct InstructionSet {
   const char* name;
   Routines<float> f32;
   Routines<double> f64;
+  const InferenceRoutines* inference;
   // With tiles that multiply the results of `pair`; null if the processor has no such instruction.
   const Routines<float>* paired = nullptr;
 

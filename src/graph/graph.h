@@ -19,8 +19,10 @@
   X(reduce) X(argmax) X(matmul) X(conv) X(conv_input_grad) X(conv_kernel_grad)            \
   X(max_pool) X(max_pool_grad) X(average_pool) X(average_pool_grad)                       \
   X(softmax) X(log_softmax) X(standardize) X(recurrence) X(recurrence_grad)               \
+  X(grouped_conv) X(padded_pool)                                                          \
   X(branch) X(loop) X(with_size) X(draw)                                                  \
-  X(view) X(map) X(pooled_conv) X(pooled_kernel_grad) X(scan) X(scan_grad) X(library_product)
+  X(view) X(map) X(pooled_conv) X(pooled_kernel_grad) X(scan) X(scan_grad) X(library_product) \
+  X(packed_conv) X(winograd_conv) X(channel_conv) X(channel_pool)
 // clang-format on
 
 namespace kiln {

@@ -1,6 +1,7 @@
 #include "graph/nn_ops.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/error.h"
 
@@ -32,6 +33,41 @@ TensorType pool_output(Value images, const Window& window) {
 }
 
 Value below_maximum(Value x) { return x - reduce(Fn::max, x, {x.rank() - 1}); }
+
+Value convolve_groups(const Values& inputs, const Window& window) {
+  const Value images = inputs[0];
+  const Value kernel = inputs[1];
+  const Value bias = count(inputs) == 3 ? inputs[2] : Value{};
+  const Index channels = kernel.extent(2);
+  const Index groups = images.extent(3) / channels;
+  const Index filters = kernel.extent(3) / groups;
+  if (channels == 1 && filters == 1) {
+    const Value sums =
+        depthwise(images, reshape(kernel, {window.size[0], window.size[1], groups}), window);
+    return bias ? sums + bias : sums;
+  }
+  Values parts;
+  for (Index group = 0; group < groups; ++group) {
+    parts.push_back(conv(slice(images, 3, group * channels, channels),
+                         slice(kernel, 3, group * filters, filters),
+                         bias ? slice(bias, 0, group * filters, filters) : bias, window));
+  }
+  return concat(parts, 3);
+}
+
+Value pool_after_padding(Fn fn, Value images, Window window) {
+  const Shape before{0, window.before[0], window.before[1], 0};
+  const Shape after{0, window.after[0], window.after[1], 0};
+  window.before = window.after = {0, 0};
+  Value padded = pad(images, before, after);
+  if (fn == Fn::add)
+    return average_pool(padded, window) * static_cast<double>(window.size[0] * window.size[1]);
+  if (padded.id != images.id) {
+    const TensorType pixels{images.dtype(), {1, images.extent(1), images.extent(2), 1}};
+    padded = select(pad(constant(*images.graph, 1, pixels), before, after), padded, -INFINITY);
+  }
+  return max_pool(padded, window);
+}
 
 }  // namespace
 
@@ -114,6 +150,26 @@ Value depthwise(Value images, Value kernel, const Window& window) {
   return total;
 }
 
+Value grouped_conv(Value images, Value kernel, Value bias, const Window& window) {
+  const Index channels = kernel.extent(2);
+  if (channels == images.extent(-1)) return conv(images, kernel, bias, window);
+  if (kernel.shape() != Shape{window.size[0], window.size[1], channels, kernel.extent(-1)} ||
+      channels == 0 || images.extent(-1) < channels || images.extent(-1) % channels != 0 ||
+      kernel.extent(3) % (images.extent(-1) / channels) != 0) {
+    fail(ErrorKind::shape, "A kernel of ", describe(kernel.shape()), " does not divide images of ",
+         describe(images.shape()), " into groups.");
+  }
+  Values inputs{images, kernel};
+  if (bias) inputs.push_back(broadcast(bias, {kernel.extent(3)}));
+  return images.graph->add_one({.op = Op::grouped_conv, .ints = window.pack()}, inputs,
+                               window_output(images, window, kernel.extent(3)));
+}
+
+Value padded_pool(Fn fn, Value images, const Window& window) {
+  return images.graph->add_one({.op = Op::padded_pool, .fn = fn, .ints = window.pack()}, {images},
+                               window_output(images, window, images.extent(-1)));
+}
+
 Value max_pool(Value images, const Window& window) {
   Graph& graph = *images.graph;
   const Node& source = graph.producer(images.id);
@@ -181,6 +237,10 @@ Values definition(const Node& node, const Values& inputs) {
       // Subtracting again is cheaper than storing the deviations.
       return {madd(inputs[0] - centre, factor, inputs[2]), centre, variance};
     }
+    case Op::grouped_conv:
+      return {convolve_groups(inputs, Window::unpack(node.ints))};
+    case Op::padded_pool:
+      return {pool_after_padding(node.fn, inputs[0], Window::unpack(node.ints))};
     default:
       return {};
   }

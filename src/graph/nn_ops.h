@@ -38,6 +38,12 @@ Value conv_kernel_grad(Value images, Value gradient, const Window& window);
 // Each channel with its own kernel [height, width, channels].
 Value depthwise(Value images, Value kernel, const Window& window);
 
+// Convolves each group of channels with its own filters; `kernel` has one group's channels.
+// It and padded_pool() have no gradient rule: differentiate their definitions.
+Value grouped_conv(Value images, Value kernel, Value bias, const Window& window);
+// The sum (`fn` is add) or the maximum of each window, leaving out the padding.
+Value padded_pool(Fn fn, Value images, const Window& window);
+
 // The node's second output is the winner's position in each window; the first wins a tie.
 Value max_pool(Value images, const Window& window);
 // For pooling that is the only reader of `images`: if a convolution made them, it now skips
@@ -60,7 +66,7 @@ struct Standardized {
 Standardized standardize(Value x, const Axes& axes, double epsilon, Value scale = {},
                          Value shift = {});
 
-// What a softmax, log_softmax or standardize node computes, in simpler ops. Empty for other nodes.
+// What a composite node, such as softmax, computes in simpler ops. Empty for other nodes.
 Values definition(const Node& node, const Values& inputs);
 
 }  // namespace kiln

@@ -1,5 +1,6 @@
 #include "r/model.h"
 
+#include "r/onnx_layer.h"
 #include "r/script.h"
 
 namespace kiln::r {
@@ -74,7 +75,8 @@ Network network_from(SEXP model) {
          settings_from(field(layer, "config")), node_numbers(field(layer, "parents")),
          shares.empty() ? -1 : shares[0], number(field(layer, "trainable")) != 0});
     if (SEXP function = field(field(layer, "config"), "custom"); function != R_NilValue) {
-      network.layers.back().function = traced_from(function);
+      const bool imported = field(function, "onnx") != R_NilValue;
+      network.layers.back().function = imported ? onnx_layer_from(function) : traced_from(function);
       for (SEXP weight : elements(field(function, "weights"))) {
         network.layers.back().weight_shapes.emplace_back(word(field(weight, "name")),
                                                          shape(field(weight, "shape")));

@@ -222,11 +222,19 @@ Value rows_at(Value table, Value positions) {
 }
 
 std::span<const LayerType> basic_layers() {
-  static constexpr LayerType table[] = {
-      {"dense", dense},           {"activation", activation},     {"custom", custom},
-      {"flatten", flatten_layer}, {"reshape", reshape_layer},     {"dropout", dropout_layer},
-      {"batch_norm", batch_norm}, {"layer_norm", layer_norm},     {"normalization", normalization},
-      {"add", combine<Fn::add>},  {"multiply", combine<Fn::mul>}, {"concatenate", concatenate}};
+  static constexpr LayerType table[] = {{"dense", dense},
+                                        {"activation", activation},
+                                        {"custom", custom},
+                                        {"flatten", flatten_layer},
+                                        {"reshape", reshape_layer},
+                                        {"dropout", dropout_layer},
+                                        {"batch_norm", batch_norm},
+                                        {"layer_norm", layer_norm},
+                                        {"normalization", normalization},
+                                        {"add", combine<Fn::add>},
+                                        {"multiply", combine<Fn::mul>},
+                                        {"concatenate", concatenate},
+                                        {"onnx", custom}};
   return table;
 }
 

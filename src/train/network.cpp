@@ -120,7 +120,8 @@ Value LayerContext::random(const Shape& shape) {
 
 Value LayerContext::run_function() {
   if (!layer_.function.build) fail(ErrorKind::argument, "It has no function.");
-  Values arguments{input().value};
+  Values arguments;
+  for (int i = 0; i < input_count(); ++i) arguments.push_back(input(i).value);
   for (const auto& [name, shape] : layer_.weight_shapes)
     arguments.push_back(weight(name, shape, {0}));
   Value key = key_;

@@ -92,6 +92,6 @@ constexpr Routines<T> routines() {
 extern const InstructionSet instruction_set;
 // NOLINTNEXTLINE(misc-definitions-in-headers)
 constinit const InstructionSet instruction_set{KILN_ISA_NAME, routines<float>(),
-                                               routines<double>()};
+                                               routines<double>(), nullptr};
 
 }  // namespace kiln::cpu::KILN_ISA_NAMESPACE
