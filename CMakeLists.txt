@@ -17,6 +17,8 @@ file(GLOB engine_sources CONFIGURE_DEPENDS
   src/train/*.cpp
   src/tensor/*.cpp)
 add_library(kiln ${engine_sources})
+file(GLOB onnx_sources CONFIGURE_DEPENDS src/onnx/*.cpp)
+target_sources(kiln PRIVATE ${onnx_sources})
 target_include_directories(kiln PUBLIC src)
 target_link_libraries(kiln PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(kiln PRIVATE -Wall -Wextra -Wpedantic $<$<BOOL:${KILN_WERROR}>:-Werror>)

@@ -272,8 +272,20 @@ cpp11::sexp open_session(onnx::Model model, SEXP source, SEXP settings) {
 // TEMPORARY
 [[cpp11::register]] void cpp_onnx_profile(SEXP handle) {
   for (const auto& plan : loaded_from(handle).session->plans()) {
-    for (const KernelTime& k : time_kernels(plan->program(), plan->arguments()))
-      Rprintf("%s|%s|%s|%g|%g\n", name_of(k.op), k.fused.c_str(), describe(k.shape).c_str(),
-              k.flops, k.seconds);
+    int i = 0;
+    for (const KernelTime& k : time_kernels(plan->program(), plan->arguments())) {
+      const Graph& g = plan->program()->graph;
+      const Node& n = g.nodes()[plan->program()->steps[i++].node];
+      double fl = k.flops;
+      std::string d = n.inputs.empty() ? "" : describe(g.type(n.inputs[0]).shape);
+      if (n.op >= Op::packed_conv) {
+        d += text(" k", n.ints[0], n.ints[1], "s", n.ints[2]);
+        if (n.op <= Op::winograd_conv) d += text(" f", n.ints[10], n.ints[11]);
+        fl = 2.0 * element_count(k.shape) * n.ints[0] * n.ints[1] *
+             (n.op <= Op::winograd_conv ? g.type(n.inputs[0]).shape[3] : 1);
+      }
+      Rprintf("%s|%s|%s|%s|%g|%g\n", name_of(k.op), k.fused.c_str(), d.c_str(),
+              describe(k.shape).c_str(), fl, k.seconds);
+    }
   }
 }

@@ -86,11 +86,22 @@ Value original_part(const Node& node, const Values& inputs, const TensorType& ty
   return {};
 }
 
+// A cast to f64 changes no 32-bit value, so a second cast can skip it.
+Value before_widening(const Node& node, const Values& inputs) {
+  if (node.op != Op::cast || inputs[0].dtype() != DType::f64) return {};
+  const Node& source = inputs[0].graph->producer(inputs[0].id);
+  const Value original = source.op == Op::cast ? Value{inputs[0].graph, source.inputs[0]} : Value{};
+  return original && size_of(original.dtype()) == 4 ? original : Value{};
+}
+
 // Centring a tensor again costs less than storing it for each later use.
 bool better_repeated(const Node& node, const Values& inputs) {
   return node.op == Op::elementwise && node.fn == Fn::sub &&
          inputs[1].graph->producer(inputs[1].id).op == Op::broadcast;
 }
+
+// Whether its kernel sees the result only as rows along the last axis.
+bool gives_rows(const Node& node) { return node.op == Op::matmul || node.op == Op::packed_conv; }
 
 // A reshape hides its source from the fuser, so two become one or none, and a product that has no
 // other use takes the new shape itself.
@@ -98,8 +109,7 @@ Value absorbed_reshape(Value x, const TensorType& type, bool only_use) {
   Graph& graph = *x.graph;
   const Node source = graph.producer(x.id);
   if (source.op == Op::reshape) return reshape({&graph, source.inputs[0]}, type.shape);
-  if (source.op != Op::matmul || !only_use || type.shape.empty() ||
-      type.shape.back() != x.extent(-1))
+  if (!gives_rows(source) || !only_use || type.shape.empty() || type.shape.back() != x.extent(-1))
     return {};
   return graph.add_one(source, graph.handles(source.inputs), type);
 }
@@ -119,6 +129,7 @@ Graph share_and_fold(const Graph& graph) {
     if (sums_unpooled_pixels(node, inputs, types[0].shape)) {
       return {sum({&out, out.producer(inputs[0].id).inputs[0]}, {0, 1, 2})};
     }
+    if (const Value source = before_widening(node, inputs)) return {cast(source, types[0].dtype)};
     if (better_repeated(node, inputs)) return {};
     Values& outputs = seen[signature(node, inputs, types)];
     if (outputs.empty()) outputs = out.add(node, inputs, types);
@@ -133,8 +144,7 @@ Graph simplify(const Graph& source) {
   const std::vector<int> uses = use_counts(graph);
   return rewrite(graph, [&](Graph&, const Node& node, Values& inputs) -> Values {
     if (node.op != Op::reshape) return {};
-    const bool only_use =
-        uses[node.inputs[0]] == 1 && graph.producer(node.inputs[0]).op == Op::matmul;
+    const bool only_use = uses[node.inputs[0]] == 1 && gives_rows(graph.producer(node.inputs[0]));
     const Value absorbed = absorbed_reshape(inputs[0], graph.type(node.outputs[0]), only_use);
     return absorbed ? Values{absorbed} : Values{};
   });

@@ -8,7 +8,7 @@
 #include "core/interrupt.h"
 #include "core/memory.h"
 #include "core/system.h"
-#include "cpu/backend.h"
+#include "cpu/inference.h"
 
 namespace kiln {
 namespace cpu {
@@ -46,6 +46,10 @@ std::byte* pointer(Address address) {
 Run prepare_with(const KernelSpec& spec, const InstructionSet& set) {
   if (spec.node.foreign)
     return [op = spec.node.foreign](Pointers pointers) { op->run(pointers, nullptr); };
+  if (spec.node.op == Op::packed_conv) return prepare_packed_conv(spec, set);
+  if (spec.node.op == Op::winograd_conv) return prepare_winograd_conv(spec, set);
+  if (spec.node.op == Op::channel_conv || spec.node.op == Op::channel_pool)
+    return prepare_channel_windows(spec, set);
   if (size_of(spec.outputs[0].dtype) != sizeof(float)) return prepare_run(spec, set.f64);
   if (spec.precision == Precision::bf16 && set.paired != nullptr) {
     if (Run run = prepare_paired(spec, *set.paired)) return run;
@@ -62,9 +66,14 @@ class CpuDevice : public Device {
   bool takes_epilogue(Op op) const override {
     return op == Op::matmul || op == Op::conv || op == Op::conv_input_grad ||
            op == Op::conv_kernel_grad || op == Op::scatter_add || op == Op::max_pool ||
-           op == Op::uniform || op == Op::pooled_conv || op == Op::pooled_kernel_grad;
+           op == Op::uniform || op == Op::pooled_conv || op == Op::pooled_kernel_grad ||
+           (op >= Op::packed_conv && op <= Op::channel_pool);
   }
   bool joins_pooling(Op /*joined*/, const Window& /*pool*/) const override { return true; }
+  Value for_inference(const Node& node, const Values& inputs, bool constant_weights,
+                      Precision precision) const override {
+    return inference_form(set_, node, inputs, constant_weights, precision);
+  }
 
   std::unique_ptr<Buffer> allocate(Index bytes) override {
     auto buffer = std::make_unique<CpuBuffer>();

@@ -8,10 +8,10 @@
 
 namespace kiln::cpu::avx512 {
 
-constexpr Routines<float> paired_routines = routines<float, true>();
+constexpr Routines<float> paired_routines = routines<float, Terms::bf16>();
 extern const InstructionSet with_bf16;
 constinit const InstructionSet with_bf16{KILN_ISA_NAME, routines<float>(), routines<double>(),
-                                         nullptr, &paired_routines};
+                                         &inference, &paired_routines};
 
 }  // namespace kiln::cpu::avx512
 #endif

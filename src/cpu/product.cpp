@@ -18,33 +18,6 @@ Index panel_budget() {
   return bytes / static_cast<Index>(sizeof(T));
 }
 
-// Cuts a range into nearly equal parts of at most `most`, at multiples of `unit`.
-class Parts {
- public:
-  Parts(Range whole, Index most, Index unit = 1) : whole_(whole), unit_(unit) {
-    if (whole.size() <= most) return;
-    const Index units = ceil_div(whole.size(), unit);
-    size_ = ceil_div(units, std::max<Index>(1, most / unit));
-    base_ = units / size_;
-    larger_ = units % size_;
-  }
-  Index size() const { return size_; }
-  Range operator[](Index part) const {
-    if (size_ == 1) return whole_;
-    const auto start = [&](Index i) {
-      return std::min(whole_.end, whole_.begin + (i * base_ + std::min(i, larger_)) * unit_);
-    };
-    return {start(part), start(part + 1)};
-  }
-
- private:
-  Range whole_;
-  Index unit_;
-  Index size_ = 1;
-  Index base_ = 0;
-  Index larger_ = 0;
-};
-
 // Shares out the fetching of some memory among the steps of the tiles to come.
 template <class T>
 class Prefetcher {

@@ -121,7 +121,12 @@ Operators ml_operators();
 Operators tree_operators();
 
 // Shared by several operators.
-Tensor convolve(const Call& call, const Tensor& x, const Tensor& kernel, const Tensor& bias);
+Tensor convolve(const Call& call, const Tensor& x, const Tensor& kernel, const Tensor& bias,
+                bool bytes = false);
+// If both were dequantised from bytes, what `multiply` makes of those, scaled along its `axis`.
+// Absent unless `x` has one scale, and `weights` has one, or one for each position of `their_axis`.
+Tensor product_of_bytes(const Tensor& x, const Tensor& weights, Index their_axis, Index axis,
+                        const std::function<Tensor(const Tensor&, const Tensor&)>& multiply);
 // x * scale + shift along axis 1, inside the convolution that made x. Absent if none did.
 Tensor folded_into_convolution(const Tensor& x, const Tensor& scale, const Tensor& shift);
 // Positions along an axis, which stays.

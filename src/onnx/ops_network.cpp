@@ -11,16 +11,29 @@ namespace {
 using C = const Call&;
 using X = const Tensor&;
 
+Tensor matmul_of(C call) {
+  const auto multiply = [](X a, X b) { return matmul(a, b, {}, true); };
+  const Tensor y =
+      call[1].rank() > 1 ? product_of_bytes(call[0], call[1], -1, -1, multiply) : Tensor();
+  return y ? y : matmul(call[0], call[1]);
+}
+
 Tensor gemm(C call) {
-  const Tensor a = transpose(call[0], call.flag("transA") ? Axes{1, 0} : Axes{0, 1});
-  const Tensor b = transpose(call[1], call.flag("transB") ? Axes{1, 0} : Axes{0, 1});
+  const auto multiply = [&](X a, X b, X bias, bool bytes) {
+    return matmul(transpose(a, call.flag("transA") ? Axes{1, 0} : Axes{0, 1}),
+                  transpose(b, call.flag("transB") ? Axes{1, 0} : Axes{0, 1}), bias, bytes);
+  };
+  const Index columns = call.flag("transB") ? 0 : 1;
   const double alpha = call.real("alpha", 1);
   const double beta = call.real("beta", 1);
   const Tensor c = call.optional(2) && beta != 1 ? call[2] * beta : call.optional(2);
-  if (alpha == 1 && c && c.type() == a.type() && c.shape() == Shape{b.extent(1)})
-    return matmul(a, b, c);
-  const Tensor product = matmul(a, b) * alpha;
-  return c ? product + c : product;
+  Tensor y = product_of_bytes(call[0], call[1], columns, 1,
+                              [&](X a, X b) { return multiply(a, b, {}, true); });
+  if (!y && alpha == 1 && c && c.type() == call[0].type() &&
+      c.shape() == Shape{call[1].extent(columns)})
+    return multiply(call[0], call[1], c, false);
+  y = (y ? y : multiply(call[0], call[1], {}, false)) * alpha;
+  return c ? y + c : y;
 }
 
 // An operand of Einsum. The axes of an ellipsis have the labels 1, 2, ... from the last.
@@ -386,8 +399,7 @@ Tensors cross_entropy_loss(C call) {
 
 // clang-format off
 constexpr Operator table[] = {
-    {"MatMul", [](C call) { return matmul(call[0], call[1]); }},
-    {"Gemm", gemm}, {"Einsum", einsum}, {"Det", determinant},
+    {"MatMul", matmul_of}, {"Gemm", gemm}, {"Einsum", einsum}, {"Det", determinant},
     {"BatchNormalization", batch_norm}, {"InstanceNormalization", instance_norm},
     {"GroupNormalization", group_norm}, {"LayerNormalization", layer_norm},
     {"RMSNormalization", rms_norm}, {"MeanVarianceNormalization", mean_variance_norm},

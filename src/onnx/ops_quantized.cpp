@@ -28,8 +28,12 @@ Tensor quantized(X scaled, X zero, Type type, bool saturates = true) {
 // Half precision would not hold every integer.
 Tensor widened(X x) { return x.type() == Type::f64 ? x : cast(x, Type::f32); }
 
-Tensor centred(X x, X zero, Type type = Type::f32) {
-  return zero ? cast(x, type) - cast(zero, type) : cast(x, type);
+Tensor centred(X x, X zero) {
+  return zero ? cast(x, Type::f32) - cast(zero, Type::f32) : cast(x, Type::f32);
+}
+
+bool are_bytes(X x, X zero) {
+  return (x.type() == Type::u8 || x.type() == Type::i8) && (!zero || zero.type() == x.type());
 }
 
 // A scale or zero point for all of x, for each position along an axis, or for each block of them.
@@ -51,9 +55,12 @@ Tensor quantize(C call) {
 }
 
 Tensor dequantize(C call) {
-  const Tensor y =
-      centred(call[0], spread_over(call, call.optional(2))) * spread_over(call, widened(call[1]));
-  return cast(y, call.type("output_dtype", call[1].type()));
+  const Tensors factors{centred(call[0], spread_over(call, call.optional(2))),
+                        spread_over(call, widened(call[1]))};
+  Tensor::State y =
+      cast(factors[0] * factors[1], call.type("output_dtype", call[1].type())).state();
+  if (are_bytes(call[0], call.optional(2)) && y.type == Type::f32) y.factors = factors;
+  return Tensor(std::move(y));
 }
 
 Tensors dynamic_quantize(C call) {
@@ -81,30 +88,38 @@ Tensor per_filter(X parameter, X kernel) {
   return parameter ? along(parameter, 0, kernel.rank()) : parameter;
 }
 
+Tensor centred_bytes(X x, X zero, Type type = Type::f32) {
+  if (!are_bytes(x, zero)) fail(ErrorKind::type, "It needs bytes, and zero points of their type.");
+  return cast(centred(x, zero), type);
+}
+
 Tensor matmul_integer(C call) {
   const Type type = exact_for(call[0].extent(-1));
-  return as_integers(matmul(centred(call[0], per_row(call.optional(2)), type),
-                            centred(call[1], call.optional(3), type)),
+  return as_integers(matmul(centred_bytes(call[0], per_row(call.optional(2)), type),
+                            centred_bytes(call[1], call.optional(3), type), {}, true),
                      Type::i32);
 }
 
 Tensor conv_integer(C call) {
   const Type type = exact_for(call[1].extents(1, call[1].rank()));
-  return as_integers(convolve(call, centred(call[0], call.optional(2), type),
-                              centred(call[1], per_filter(call.optional(3), call[1]), type), {}),
-                     Type::i32);
+  return as_integers(
+      convolve(call, centred_bytes(call[0], call.optional(2), type),
+               centred_bytes(call[1], per_filter(call.optional(3), call[1]), type), {}, true),
+      Type::i32);
 }
 
 Tensor linear_matmul(C call) {
-  const Tensor sums = matmul(centred(call[0], per_row(call[2])), centred(call[3], call[5]));
+  const bool bytes = are_bytes(call[0], call[2]) && are_bytes(call[3], call[5]);
+  const Tensor sums =
+      matmul(centred(call[0], per_row(call[2])), centred(call[3], call[5]), {}, bytes);
   const Tensor factor = per_row(widened(call[1])) * widened(call[4]) / per_row(widened(call[6]));
   return quantized(sums * factor, per_row(call[7]), call[7].type());
 }
 
 Tensor linear_conv(C call) {
-  const Tensor sums =
-      convolve(call, centred(call[0], call[2]), centred(call[3], per_filter(call[5], call[3])),
-               call.optional(8) ? cast(call[8], Type::f32) : Tensor());
+  const Tensor sums = convolve(call, centred_bytes(call[0], call[2]),
+                               centred_bytes(call[3], per_filter(call[5], call[3])),
+                               call.optional(8) ? cast(call[8], Type::f32) : Tensor(), true);
   return quantized(sums * (call[1] * along(call[4], 1, sums.rank()) / call[6]), call[7],
                    call[7].type());
 }
@@ -117,6 +132,16 @@ constexpr Operator table[] = {
 // clang-format on
 
 }  // namespace
+
+Tensor product_of_bytes(const Tensor& x, const Tensor& weights, Index their_axis, Index axis,
+                        const std::function<Tensor(const Tensor&, const Tensor&)>& multiply) {
+  const Tensors& a = x.state().factors;
+  const Tensors& b = weights.state().factors;
+  if (a.empty() || b.empty() || a[1].size() != 1) return {};
+  if (b[1].size() != with_rank(b[1], weights.rank()).extent(their_axis)) return {};
+  const Tensor sums = multiply(a[0], b[0]);
+  return sums * along(a[1] * b[1], sums.axis(axis), sums.rank());
+}
 
 Operators quantized_operators() { return table; }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/byte_products.h"
 #include "graph/nn_ops.h"
 #include "onnx/host.h"
 #include "onnx/trace.h"
@@ -66,15 +67,15 @@ Value differentiable(Value y) {
 }
 
 // On images [n, ..., channels] and a kernel [..., channels of a group, filters].
-Tensor convolve_last(X x, X kernel, X bias, Sweeps sweeps) {
+Tensor convolve_last(X x, X kernel, X bias, Sweeps sweeps, bool bytes) {
   if (count(sweeps) == 1) {
     const Tensor rows = move_axis(with_rank(x, 4), 0, 1);
-    return pick(convolve_last(rows, with_rank(kernel, 4), bias, {still, sweeps[0]}), 1, 0);
+    return pick(convolve_last(rows, with_rank(kernel, 4), bias, {still, sweeps[0]}, bytes), 1, 0);
   }
   if (count(sweeps) == 2) {
     const Value y = grouped_conv(x.value(), kernel.value(), bias ? bias.value() : Value{},
                                  window_of(sweeps[0], sweeps[1]));
-    return {differentiable(y), x.type()};
+    return {differentiable(bytes ? of_bytes(y) : y), x.type()};
   }
   // Each tap along the first spatial axis is a convolution with that axis as more of the batch.
   const Sweep first = sweeps[0];
@@ -86,7 +87,7 @@ Tensor convolve_last(X x, X kernel, X bias, Sweeps sweeps) {
   for (Index tap = 0; tap < first.size; ++tap) {
     const Tensor planes = slice(padded, 1, tap * first.dilation, first.positions, first.stride);
     const Tensor part = convolve_last(reshape(planes, folded), pick(kernel, 0, tap),
-                                      total ? Tensor() : bias, sweeps);
+                                      total ? Tensor() : bias, sweeps, bytes);
     total = total ? total + part : part;
   }
   Shape shape = total.shape();
@@ -95,7 +96,7 @@ Tensor convolve_last(X x, X kernel, X bias, Sweeps sweeps) {
   return reshape(total, shape);
 }
 
-Tensor convolve_first(X x, X kernel, X bias, const Sweeps& sweeps, Index groups) {
+Tensor convolve_first(X x, X kernel, X bias, const Sweeps& sweeps, Index groups, bool bytes) {
   if (groups < 1 || x.rank() != kernel.rank() || kernel.size() == 0 || x.extent(1) % groups != 0 ||
       x.extent(1) / groups != kernel.extent(1)) {
     fail(ErrorKind::shape, "A kernel of ", describe(kernel.shape()), " in ", groups,
@@ -105,7 +106,14 @@ Tensor convolve_first(X x, X kernel, X bias, const Sweeps& sweeps, Index groups)
           "Its inputs must have one floating-point type.");
   require(x.size() > 0 || x.extent(0) == 0, "The images are empty.");
   const Tensor last = move_axis(move_axis(kernel, 1, -1), 0, -1);
-  return move_axis(convolve_last(move_axis(x, 1, -1), last, bias, sweeps), -1, 1);
+  return move_axis(convolve_last(move_axis(x, 1, -1), last, bias, sweeps, bytes), -1, 1);
+}
+
+Tensor conv_of(C call) {
+  const Tensor y = product_of_bytes(
+      call[0], call[1], 0, 1, [&](X x, X kernel) { return convolve(call, x, kernel, {}, true); });
+  if (!y) return convolve(call, call[0], call[1], call.optional(2));
+  return call.optional(2) ? y + along(call[2], 1, y.rank()) : y;
 }
 
 // Puts stride - 1 zeros after each element but the last.
@@ -148,7 +156,7 @@ Tensor whole_transposed(X x, X kernel, Sweeps sweeps, Index groups) {
     sweeps[i].before = sweeps[i].after = sweeps[i].span() - 1;
   }
   const Tensor flipped = reshape(move_axis(slice(grouped, 3, taps - 1, taps, -1), 1, 2), turned);
-  return convolve_first(spread, flipped, {}, sweeps, groups);
+  return convolve_first(spread, flipped, {}, sweeps, groups, false);
 }
 
 Tensor conv_transpose(C call) {
@@ -289,7 +297,7 @@ Axes spatial_axes(C call) { return axes_between(2, call[0].rank()); }
 
 // clang-format off
 constexpr Operator table[] = {
-    {"Conv", [](C call) { return convolve(call, call[0], call[1], call.optional(2)); }},
+    {"Conv", conv_of},
     {"ConvTranspose", conv_transpose}, {"Col2Im", column_to_image},
     {"MaxPool", max_pool_of}, {"AveragePool", average_pool_of},
     {"LpPool", [](C call) { return lp_pooled(call, [&](X x) { return pooled(Fn::add, x, pooling_sweeps(call)); }); }},
@@ -329,9 +337,10 @@ Sweeps sweeps_of(const Call& call, const Shape& sizes, const Shape& extents) {
   return sweeps;
 }
 
-Tensor convolve(const Call& call, const Tensor& x, const Tensor& kernel, const Tensor& bias) {
+Tensor convolve(const Call& call, const Tensor& x, const Tensor& kernel, const Tensor& bias,
+                bool bytes) {
   const Sweeps sweeps = sweeps_of(call, spatial_shape(kernel), spatial_shape(x));
-  return convolve_first(x, kernel, bias, sweeps, call.integer("group", 1));
+  return convolve_first(x, kernel, bias, sweeps, call.integer("group", 1), bytes);
 }
 
 Tensor folded_into_convolution(const Tensor& x, const Tensor& scale, const Tensor& shift) {

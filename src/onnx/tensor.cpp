@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "graph/byte_products.h"
 #include "graph/nn_ops.h"
 #include "onnx/host.h"
 #include "onnx/trace.h"
@@ -532,7 +533,7 @@ Tensor mean(const Tensor& x, const Axes& axes) {
   return total / static_cast<double>(terms);
 }
 
-Tensor matmul(const Tensor& a, const Tensor& b, const Tensor& bias) {
+Tensor matmul(const Tensor& a, const Tensor& b, const Tensor& bias, bool bytes) {
   const Type type = common_type({a, b}, 0);
   if (a.rank() == 0 || b.rank() == 0 || a.extent(-1) != b.extent(b.rank() == 1 ? 0 : -2))
     fail(ErrorKind::shape, "Can't multiply ", describe(a.shape()), " by ", describe(b.shape()),
@@ -564,7 +565,8 @@ Tensor matmul(const Tensor& a, const Tensor& b, const Tensor& bias) {
     return bias ? product + bias : product;
   }
   const Value addend = bias ? reshape(bias, {bias.size()}).value() : Value{};
-  return reshape({matmul(left.value(), right.value(), addend), type}, shape);
+  const Value product = matmul(left.value(), right.value(), addend);
+  return reshape({bytes ? of_bytes(product) : product, type}, shape);
 }
 
 Tensor softmax(const Tensor& x, Index axis, bool logarithm) {

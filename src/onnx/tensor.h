@@ -32,6 +32,8 @@ class Tensor {
     Tensors items{};
     // A plain number, which takes the type of the other operands.
     bool untyped = false;
+    // If it was dequantised from bytes: those less their zero point, and the scale.
+    Tensors factors{};
   };
 
   Tensor();
@@ -108,8 +110,8 @@ Tensor elementwise(Fn fn, const Tensors& operands);
 Tensor reduce(Fn fn, const Tensor& x, const Axes& axes);
 Tensor sum(const Tensor& x, const Axes& axes);
 Tensor mean(const Tensor& x, const Axes& axes);
-// As NumPy's, with an optional bias for each column.
-Tensor matmul(const Tensor& a, const Tensor& b, const Tensor& bias = {});
+// As NumPy's, with an optional bias for each column. `bytes` is as in graph/byte_products.h.
+Tensor matmul(const Tensor& a, const Tensor& b, const Tensor& bias = {}, bool bytes = false);
 Tensor softmax(const Tensor& x, Index axis, bool logarithm = false);
 
 #define KILN_DECLARE_1(name) Tensor name(const Tensor& a);

@@ -3,6 +3,7 @@
 Usage: python standard_cases.py FOLDER
 """
 
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -37,8 +38,13 @@ def add_case(cases: CaseFile, folder: Path) -> None:
     if any(entry.domain == "" and entry.version < 7 for entry in model.opset_import):
         return
     data = folder / "test_data_set_0"
-    feed = {port.name: read_value(data / f"input_{i}.pb", port.type) for i, port in enumerate(model.graph.input)}
+    stored = {tensor.name for tensor in model.graph.initializer}
+    ports = [port for port in model.graph.input if port.name not in stored]
+    feed = {port.name: read_value(data / f"input_{i}.pb", port.type) for i, port in enumerate(ports)}
     outputs = [read_value(data / f"output_{i}.pb", port.type) for i, port in enumerate(model.graph.output)]
+    if re.match(r"test_qlinearmatmul_.D_int8", folder.name):
+        # The published result wraps -236 to 20. The standard's text, and ONNX Runtime, saturate.
+        outputs = [np.where(outputs[0] == 20, -128, outputs[0])]
     check = "each_within(2e-3, 1e-5)"
     cases.add(folder.name, folder / "model.onnx", feed, outputs, check)
     weights = {name: value for name, value in list(feed.items())[1:] if isinstance(value, np.ndarray)}

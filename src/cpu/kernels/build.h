@@ -15,7 +15,7 @@
 #endif
 
 #include "core/random.h"
-#include "cpu/routines.h"
+#include "cpu/inference_routines.h"
 #include "graph/recurrent.h"
 
 #define KILN_PRAGMA_TEXT(text) _Pragma(#text)
@@ -32,10 +32,12 @@ KILN_PRAGMA(GCC target(KILN_TARGET))
 #endif
 
 #include "cpu/kernels/cells.h"
+#include "cpu/kernels/channels.h"
 #include "cpu/kernels/elementwise.h"
 #include "cpu/kernels/movement.h"
 #include "cpu/kernels/pooling.h"
 #include "cpu/kernels/tile.h"
+#include "cpu/kernels/winograd.h"
 
 #if defined(KILN_TARGET) && defined(__clang__)
 KILN_PRAGMA(clang attribute pop)
@@ -45,23 +47,25 @@ KILN_PRAGMA(GCC pop_options)
 
 namespace kiln::cpu::KILN_ISA_NAMESPACE {
 
-template <bool paired, class T, int... shape>
+using TileShapes = std::make_integer_sequence<int, max_tile_rows * max_tile_vectors>;
+
+template <Terms terms, class T, int... shape>
 constexpr void list_tiles(Routines<T>& table, std::integer_sequence<int, shape...>) {
   const auto list = [&]<int vectors, int rows>() {
     table.tile_rows[vectors - 1] = rows_for(vectors);
     if constexpr (vectors <= tile_vectors && rows <= rows_for(vectors)) {
-      table.tile[vectors - 1][rows - 1] = multiply_tile<T, rows, vectors, paired>;
+      table.tile[vectors - 1][rows - 1] = multiply_tile<T, rows, vectors, terms>;
     }
   };
   (list.template operator()<shape / max_tile_rows + 1, shape % max_tile_rows + 1>(), ...);
 }
 
-template <class T, bool paired = false>
+template <class T, Terms terms = Terms::floats>
 constexpr Routines<T> routines() {
   Routines<T> table{};
   table.lanes = lanes<T>;
   table.tile_vectors = tile_vectors;
-  list_tiles<paired>(table, std::make_integer_sequence<int, max_tile_rows * max_tile_vectors>());
+  list_tiles<terms>(table, TileShapes());
   table.spin = spin<T>;
   [&]<std::size_t... chain>(std::index_sequence<chain...>) {
     table.apply = {apply_chain<T, chain>...};
@@ -88,10 +92,25 @@ constexpr Routines<T> routines() {
   return table;
 }
 
+template <int... form>
+constexpr InferenceRoutines inference_routines(std::integer_sequence<int, form...>) {
+  Routines<float> integers{};
+  list_tiles<Terms::integers>(integers, TileShapes());
+  return {over_channels<Fn::madd>,
+          over_channels<Fn::add>,
+          over_channels<Fn::max>,
+          {{{transform<form, Stage::to_points>, transform<form, Stage::from_points>,
+             transform<form, Stage::finish>}...}},
+          pair_integers,
+          integers.tile};
+}
+inline constexpr InferenceRoutines inference =
+    inference_routines(std::make_integer_sequence<int, winograd_forms.size()>());
+
 // A constant, so that loading the library runs none of this set's instructions.
 extern const InstructionSet instruction_set;
 // NOLINTNEXTLINE(misc-definitions-in-headers)
-constinit const InstructionSet instruction_set{KILN_ISA_NAME, routines<float>(),
-                                               routines<double>(), nullptr};
+constinit const InstructionSet instruction_set{KILN_ISA_NAME, routines<float>(), routines<double>(),
+                                               &inference};
 
 }  // namespace kiln::cpu::KILN_ISA_NAMESPACE

@@ -137,23 +137,39 @@ KILN_INLINE Words rounded(Vec<float> x) {
   return (x != x ? bits | 0x400000U : bits + 0x7fffU + (bits >> 16 & 1U)) & 0xffff0000U;
 }
 
+struct Halves {
+  Vec<float> low;
+  Vec<float> high;
+};
+
+// The first and the second of each of `some` pairs.
+KILN_INLINE Halves neighbours(const float* from, Index some) {
+  const Index front = std::min<Index>(lanes<float>, 2 * some);
+  const Vec<float> a = load(from, front);
+  const Vec<float> b = 2 * some > front ? load(from + front, 2 * some - front) : Vec<float>{};
+  return {shuffle<Unzip<0>>(a, b), shuffle<Unzip<1>>(a, b)};
+}
+
 inline void pair(const float* first, const float* second, float* to, Index count) {
   using V = Vec<float>;
   for (Index i = 0; i < count; i += lanes<float>) {
     const Index some = std::min<Index>(lanes<float>, count - i);
-    V low;
-    V high;
-    if (second != nullptr) {
-      low = load(first + i, some);
-      high = load(second + i, some);
-    } else {
-      const Index front = std::min<Index>(lanes<float>, 2 * some);
-      const V a = load(first + 2 * i, front);
-      const V b = 2 * some > front ? load(first + 2 * i + front, 2 * some - front) : V{};
-      low = shuffle<Unzip<0>>(a, b);
-      high = shuffle<Unzip<1>>(a, b);
-    }
+    const auto [low, high] = second == nullptr
+                                 ? neighbours(first + 2 * i, some)
+                                 : Halves{load(first + i, some), load(second + i, some)};
     store(to + i, reinterpret_cast<V>(rounded(low) >> 16 | rounded(high)), some);
+  }
+}
+
+inline void pair_integers(const float* from, float* to, Index count) {
+  using V = Vec<float>;
+  using Words = typename VectorOf<std::uint32_t, lanes<float>>::Type;
+  for (Index i = 0; i < count; i += lanes<float>) {
+    const Index some = std::min<Index>(lanes<float>, count - i);
+    const auto [first, second] = neighbours(from + 2 * i, some);
+    const auto low = (Words) __builtin_convertvector(first, Bits<V>);
+    const auto high = (Words) __builtin_convertvector(second, Bits<V>);
+    store(to + i, (V)((low & 0xffff) | high << 16), some);
   }
 }
 

@@ -17,7 +17,40 @@ KILN_INLINE V paired_madd(V a, V b, V sum) {
   return sum;
 }
 
-template <class T, int rows, int vectors, bool paired>
+// No arithmetic touches them, since as a float they may be a NaN or denormal.
+template <class T>
+KILN_INLINE Vec<T> spread_bits(const T* from) {
+  Integer<T> bits;
+  __builtin_memcpy(&bits, from, sizeof bits);
+  return (Vec<T>)splat<Bits<Vec<T>>>(bits);
+}
+
+// As paired_madd(), for halves that are 16-bit integers, with sums of 32 bits.
+template <class V>
+KILN_INLINE V integer_madd(V a, V b, V sum) {
+  using B = Bits<V>;
+#if defined(__x86_64__)
+  using Packed = typename VectorOf<long long, sizeof(V) / 8>::Type;
+  return (V)((B)sum + (B)KILN_X86(madd, epi16)((Packed)a, (Packed)b));
+#else
+  const B low = ((B)a << 16 >> 16) * ((B)b << 16 >> 16);
+  return (V)((B)sum + low + ((B)a >> 16) * ((B)b >> 16));
+#endif
+}
+
+template <class T, int rows, int vectors>
+KILN_INLINE void add_to_tile(Vec<T> (&sums)[rows][vectors], const T* addend, Index stride,
+                             Index last) {
+  if (addend == nullptr) return;
+  KILN_UNROLL
+  for (int r = 0; r < rows; ++r, addend += stride) {
+    KILN_UNROLL
+    for (int v = 0; v < vectors; ++v)
+      sums[r][v] += load(addend + v * lanes<T>, v + 1 < vectors ? lanes<T> : last);
+  }
+}
+
+template <class T, int rows, int vectors, Terms terms>
 void multiply_tile(const Tile<T>& tile) {
   using V = Vec<T>;
   V sums[rows][vectors];
@@ -43,11 +76,13 @@ void multiply_tile(const Tile<T>& tile) {
       for (int v = 0; v < vectors; ++v) across[v] = load(b + v * lanes<T>);
       KILN_UNROLL
       for (int r = 0; r < rows; ++r) {
-        const V down = splat<V>(a[r][k]);
+        const V down = terms == Terms::integers ? spread_bits(a[r] + k) : splat<V>(a[r][k]);
         KILN_UNROLL
         for (int v = 0; v < vectors; ++v) {
-          if constexpr (paired) {
+          if constexpr (terms == Terms::bf16) {
             sums[r][v] = paired_madd(down, across[v], sums[r][v]);
+          } else if constexpr (terms == Terms::integers) {
+            sums[r][v] = integer_madd(down, across[v], sums[r][v]);
           } else {
             sums[r][v] = fused_madd(down, across[v], sums[r][v]);
           }
@@ -56,13 +91,22 @@ void multiply_tile(const Tile<T>& tile) {
     }
   }
   const Index last = tile.last_lanes;
-  if (const T* addend = tile.addend) {
+  if (terms == Terms::integers && tile.finish != nullptr) {
     KILN_UNROLL
-    for (int r = 0; r < rows; ++r, addend += tile.addend_stride) {
-      KILN_UNROLL
-      for (int v = 0; v < vectors; ++v) {
-        sums[r][v] += load(addend + v * lanes<T>, v + 1 < vectors ? lanes<T> : last);
-      }
+    for (int i = 0; i < rows * vectors; ++i) {
+      V& sum = sums[i / vectors][i % vectors];
+      sum = __builtin_convertvector((Bits<V>)sum, V);
+    }
+  }
+  add_to_tile(sums, tile.addend, tile.addend_stride, last);
+  // Only inference finishes, and only in f32.
+  if (is_single<V> && tile.finish != nullptr) {
+    const Finish<T> finish = *tile.finish;
+    add_to_tile(sums, finish.addend, finish.addend_stride, last);
+    KILN_UNROLL
+    for (int i = 0; i < rows * vectors; ++i) {
+      V& sum = sums[i / vectors][i % vectors];
+      sum = clamp(sum, finish.low, finish.high);
     }
   }
   T* c = tile.c;
