@@ -39,6 +39,9 @@ def calibrated(model: nn.Module, *shape: int) -> Example:
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.momentum = 1.0
+        # onnxscript 0.5 gives one name to the biases that it makes for convolutions of one input.
+        if isinstance(module, nn.Conv2d) and module.bias is None:
+            module.bias = nn.Parameter(torch.zeros(module.out_channels))
     with torch.no_grad():
         for weight in model.parameters():
             if weight.abs().max() < 1e-3:

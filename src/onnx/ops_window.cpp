@@ -104,6 +104,9 @@ Tensor convolve_first(X x, X kernel, X bias, const Sweeps& sweeps, Index groups,
   }
   require(is_real(x.type()) && kernel.type() == x.type() && (!bias || bias.type() == x.type()),
           "Its inputs must have one floating-point type.");
+  if (bias && bias.shape() != Shape{kernel.extent(0)})
+    fail(ErrorKind::shape, "A bias of ", describe(bias.shape()), " does not fit ", kernel.extent(0),
+         " filters.");
   require(x.size() > 0 || x.extent(0) == 0, "The images are empty.");
   const Tensor last = move_axis(move_axis(kernel, 1, -1), 0, -1);
   return move_axis(convolve_last(move_axis(x, 1, -1), last, bias, sweeps, bytes), -1, 1);

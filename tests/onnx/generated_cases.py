@@ -60,7 +60,7 @@ class Builder:
         kind = helper.np_dtype_to_tensor_dtype
         inputs = [helper.make_tensor_value_info(name, kind(x.dtype), x.shape) for name, x in self.feed.items()]
         graph = helper.make_graph(self.nodes, "case", inputs, [onnx.ValueInfoProto(name=output)], self.weights)
-        opsets = [helper.make_opsetid("", 21), helper.make_opsetid("ai.onnx.ml", 3)]
+        opsets = [helper.make_opsetid("", 22), helper.make_opsetid("ai.onnx.ml", 3)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 

@@ -37,7 +37,8 @@ verdict <- function(case) {
   for (run in 1:2) {
     found <- kiln:::cpp_onnx_run(kiln:::onnx_session(model), case$inputs, TRUE)
     if (!same(found, case$outputs, case$agrees)) {
-      return(paste("wrong result in run", run))
+      difference <- all.equal(unlist(case$outputs), unname(unlist(found)), tolerance = 0)
+      return(paste0("run ", run, " is wrong. ", difference[1]))
     }
   }
   "pass"
