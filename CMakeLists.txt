@@ -13,7 +13,7 @@ option(KILN_WERROR "Treat warnings as errors" OFF)
 
 find_package(Threads REQUIRED)
 file(GLOB engine_sources CONFIGURE_DEPENDS
-  src/core/*.cpp src/graph/*.cpp src/compile/*.cpp src/cpu/*.cpp src/gpu/*.cpp src/gpu/cuda/*.cpp
+  src/core/*.cpp src/graph/*.cpp src/compile/*.cpp src/cpu/*.cpp src/gpu/*.cpp src/gpu/*/*.cpp
   src/train/*.cpp
   src/tensor/*.cpp)
 add_library(kiln ${engine_sources})

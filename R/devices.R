@@ -28,7 +28,7 @@ model_device <- function(model, backend, rows, batch_size, passes = 1, training 
   if (training) {
     flops <- 3 * flops + 50 * batches * weights
   }
-  cpp_quickest_device(passes * flops, passes * batches, 4 * rows * inputs + 16 * weights)
+  cpp_quickest_device(passes * flops, passes * batches, 4 * rows * inputs + 16 * weights, FALSE)
 }
 
 # A model checks its GPU when it is compiled. So if that is gone, the model has been saved and read
@@ -71,13 +71,14 @@ kiln_devices <- function() {
   cpu <- list(
     device = "cpu",
     description = paste0(cpp_thread_count(), " threads, ", cpp_instruction_sets()[1L]),
-    memory = cpp_host_memory(), gflops = NA_real_, problem = ""
+    kind = "cpu", memory = cpp_host_memory(), gflops = 0, also = "", problem = ""
   )
   devices <- rows_to_frame(c(list(cpu), cpp_list_gpus()))
-  devices[devices$description == "", c("description", "memory", "gflops")] <- NA
+  devices[devices$description == "", c("description", "kind", "memory")] <- NA
+  devices$gflops[devices$gflops == 0] <- NA
   devices$usable <- devices$problem == ""
   devices$problem[devices$usable] <- NA
-  structure(devices[c(1:4, 6L, 5L)], class = c("kiln_devices", "data.frame"))
+  structure(devices[c(1:6, 8L, 7L)], class = c("kiln_devices", "data.frame"))
 }
 
 #' @export

@@ -1,12 +1,15 @@
 # As cpp_op() reads them: off any tape, and with plain numbers as doubles whatever the default.
 plain_modes <- list2env(list(narrow = FALSE), parent = emptyenv())
 
-product_device <- function(a, b, flip_b, device) {
+product_device <- function(a, b, flip_b, device, prec) {
   if (!identical(device, "auto")) {
     return(tensor_device(device))
   }
   flops <- 2 * length(a) * dim(b)[2L - flip_b]
-  if (flops < 1e10) "cpu" else cpp_quickest_device(2 * flops, 1, 16 * length(a) + 8 * length(b))
+  if (flops < 1e10) {
+    return("cpu")
+  }
+  cpp_quickest_device(2 * flops, 1, 16 * length(a) + 8 * length(b), identical(prec, "f64"))
 }
 
 # `held` has, for each operand, its copy on the device or NULL.
@@ -20,7 +23,7 @@ plain_product <- function(a, b, flip_a, flip_b, device, prec, held = list(NULL, 
     })
     return(plain_product(operands[[1L]], operands[[2L]], flip_a, flip_b, device, prec))
   }
-  device <- product_device(a, b, flip_b, device)
+  device <- product_device(a, b, flip_b, device, prec)
   operands <- list(a, b)
   if (!identical(prec, "f64") || device != "cpu") {
     prec <- check_choice(prec, float_dtypes)

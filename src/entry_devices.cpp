@@ -13,11 +13,15 @@ using namespace cpp11::literals;
 [[cpp11::register]] cpp11::list cpp_list_gpus() {
   return r::guarded([]() -> cpp11::list {
     cpp11::writable::list rows;
-    for (const auto& [name, found] : list_gpus()) {
-      rows.push_back(
-          cpp11::writable::list({"device"_nm = name, "description"_nm = found.model,
-                                 "memory"_nm = static_cast<double>(found.memory_bytes),
-                                 "gflops"_nm = found.peak_gflops, "problem"_nm = found.problem}));
+    constexpr std::array kinds{"discrete", "integrated", "software"};
+    for (const auto& [name, found, aliases] : list_gpus()) {
+      std::string others;
+      for (const std::string& alias : aliases) others += (others.empty() ? "" : ", ") + alias;
+      rows.push_back(cpp11::writable::list({"device"_nm = name, "description"_nm = found.model,
+                                            "kind"_nm = kinds.at(static_cast<int>(found.kind)),
+                                            "memory"_nm = static_cast<double>(found.memory_bytes),
+                                            "gflops"_nm = found.peak_gflops, "also"_nm = others,
+                                            "problem"_nm = found.problem}));
     }
     return rows;
   });
@@ -28,9 +32,11 @@ using namespace cpp11::literals;
   return r::guarded([&] { return public_name(find_device(name)); });
 }
 
-[[cpp11::register]] std::string cpp_quickest_device(double flops, double submissions,
-                                                    double bytes) {
-  return r::guarded([&] { return public_name(quickest_device({flops, submissions, bytes})); });
+[[cpp11::register]] std::string cpp_quickest_device(double flops, double submissions, double bytes,
+                                                    bool doubles) {
+  return r::guarded([&] {
+    return public_name(quickest_device({flops, submissions, bytes, doubles}));
+  });
 }
 
 [[cpp11::register]] cpp11::list cpp_gpu_memory(bool release) {
@@ -40,7 +46,7 @@ using namespace cpp11::literals;
       gpu::MemoryPool& pool = device->pool();
       const Index peak = pool.peak_bytes();
       if (release) pool.release_cached();
-      const gpu::MemoryFigures memory = device->driver().memory();
+      const gpu::MemoryFigures memory = device->memory();
       const auto real = [](Index number) { return static_cast<double>(number); };
       rows.push_back(
           cpp11::writable::list({"device"_nm = device->name(), "used"_nm = real(pool.used_bytes()),

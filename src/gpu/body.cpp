@@ -44,7 +44,7 @@ std::string Body::finish(const Position& position, const std::string& run) const
     for (int i = 1; i < arity_of(fn); ++i) list += ", " + registers[operands[i]];
     registers.push_back(text("r", registers.size()));
     steps += text(type_name(dtype_), " ", registers.back(), " = ",
-                  context_.resources.call(fn, list), ";\n");
+                  context_.resources.call(fn, dtype_, list), ";\n");
   }
   std::string results;
   std::string stores;
@@ -64,16 +64,19 @@ std::string function_definitions(const Resources& resources) {
 #undef KILN_ROW
   // A bare decimal would make the whole expression a double.
   static const std::regex decimal(R"(\d+\.\d+)");
-  constexpr std::array operands{"T a", "T a, T b", "T a, T b, T c"};
+  static const std::regex qualifier("special::");
+  constexpr std::array operands{"$T a", "$T a, $T b", "$T a, $T b, $T c"};
   std::string code;
-  for (const Fn fn : resources.functions) {
-    code += text("template <class T> T fn_", name_of(fn), "(", operands.at(arity_of(fn) - 1),
-                 ") { return ", std::regex_replace(values[static_cast<int>(fn)], decimal, "T($&)"),
-                 "; }\n");
+  for (const auto& [fn, dtype] : resources.functions) {
+    const std::string value =
+        std::regex_replace(values[static_cast<int>(fn)], decimal, "AS($$T, $&)");
+    code += fill(text("$T ", name_of(fn), "_$T(", operands.at(arity_of(fn) - 1),
+                      ") { return AS($T, (", value, ")); }\n"),
+                 {{"T", type_name(dtype)}});
   }
-  if (code.find("special::") != std::string::npos)
-    code = text("namespace special { ", special::source, " }\n", code);
-  return resources.random ? text(random_source, "\n", code) : code;
+  if (std::regex_search(code, qualifier))
+    code = text(special::source, "\n", std::regex_replace(code, qualifier, ""));
+  return resources.random ? text(derive_key_source, "\n", code) : code;
 }
 
 }  // namespace kiln::gpu

@@ -1,11 +1,15 @@
 #include "gpu/devices.h"
 
 #include <cmath>
+#include <optional>
 
 #include "core/error.h"
 #include "core/thread_pool.h"
 #include "cpu/cpu_device.h"
 #include "gpu/cuda/cuda.h"
+#include "gpu/forks.h"
+#include "gpu/opencl/opencl.h"
+#include "gpu/vulkan/vulkan.h"
 
 namespace kiln {
 namespace {
@@ -15,7 +19,11 @@ struct Backend {
   gpu::Survey (*survey)();
   std::unique_ptr<gpu::Driver> (*open)(int index);
 };
-constexpr Backend backends[] = {{"cuda", gpu::cuda::survey, gpu::cuda::open}};
+// Fastest first.
+constexpr Backend backends[] = {{"cuda", gpu::cuda::survey, gpu::cuda::open},
+                                {"vulkan", gpu::vulkan::survey, gpu::vulkan::open},
+                                {"opencl", gpu::opencl::survey, gpu::opencl::open}};
+using Kind = gpu::Description::Kind;
 
 // Never destroyed, because cached programs refer to devices until the process ends.
 std::map<std::string, gpu::GpuDevice*>& opened() {
@@ -34,14 +42,40 @@ Device& open_device(const std::string& name) {
   return *opened()[name];
 }
 
-// Null if there is none. Of two alike, the first.
-const DeviceRecord* fastest_usable(const std::vector<DeviceRecord>& records) {
-  const DeviceRecord* best = nullptr;
-  for (const DeviceRecord& record : records) {
-    const gpu::Description& found = record.description;
-    if (found.problem.empty() &&
-        (best == nullptr || found.peak_gflops > best->description.peak_gflops))
-      best = &record;
+std::vector<DeviceRecord> records_of(const Backend& backend) {
+  const gpu::Survey found = gpu::forked() ? gpu::Survey{{}, gpu::fork_advice} : backend.survey();
+  if (found.devices.empty()) return {{backend.name, {.problem = found.problem}}};
+  std::vector<DeviceRecord> records;
+  for (const gpu::Description& each : found.devices)
+    records.push_back({text(backend.name, ":", records.size()), each});
+  return records;
+}
+
+// Of two alike, the first.
+std::optional<DeviceRecord> fastest_usable(std::vector<DeviceRecord> records) {
+  std::erase_if(records,
+                [](const DeviceRecord& record) { return !record.description.problem.empty(); });
+  if (records.empty()) return std::nullopt;
+  return std::ranges::min(records, {}, [](const DeviceRecord& record) {
+    return std::pair(record.description.kind, -record.description.peak_gflops);
+  });
+}
+
+// A discrete GPU ends the search, so that no more drivers start. `problems` says why there is none.
+std::optional<DeviceRecord> best_gpu(bool doubles, std::string& problems) {
+  std::optional<DeviceRecord> best;
+  for (const Backend& backend : backends) {
+    std::vector<DeviceRecord> records = records_of(backend);
+    const std::string& problem = records[0].description.problem;
+    if (problems.find(problem) == std::string::npos) problems += " " + problem;
+    std::erase_if(records, [&](const DeviceRecord& record) {
+      if (record.description.kind == Kind::software)
+        problems += text(" \"", record.name, "\" is a software driver, and is used only by name.");
+      return record.description.kind == Kind::software || (doubles && !record.description.doubles);
+    });
+    const std::optional<DeviceRecord> found = fastest_usable(records);
+    if (found && found->description.kind == Kind::discrete) return found;
+    if (!best) best = found;
   }
   return best;
 }
@@ -51,10 +85,20 @@ const DeviceRecord* fastest_usable(const std::vector<DeviceRecord>& records) {
 std::vector<DeviceRecord> list_gpus() {
   std::vector<DeviceRecord> records;
   for (const Backend& backend : backends) {
-    const gpu::Survey found = backend.survey();
-    for (int i = 0; i < count(found.devices); ++i)
-      records.push_back({text(backend.name, ":", i), found.devices[i]});
-    if (found.devices.empty()) records.push_back({backend.name, {"", 0, 0, found.problem}});
+    const int earlier = count(records);
+    for (const DeviceRecord& record : records_of(backend)) {
+      const gpu::Description& found = record.description;
+      const auto same =
+          std::find_if(records.begin(), records.begin() + earlier, [&](const DeviceRecord& other) {
+            return !found.uuid.empty() && other.description.uuid == found.uuid &&
+                   found.problem.empty() && other.description.problem.empty();
+          });
+      if (same == records.begin() + earlier) {
+        records.push_back(record);
+      } else {
+        same->aliases.push_back(record.name);
+      }
+    }
   }
   return records;
 }
@@ -67,24 +111,32 @@ std::vector<gpu::GpuDevice*> open_gpus() {
 
 Device& find_device(const std::string& name) {
   if (name == "cpu") return cpu_device();
-  if (const auto found = opened().find(name); found != opened().end()) return *found->second;
-  const std::string backend = name.substr(0, name.find(':'));
-  std::vector<DeviceRecord> records = list_gpus();
-  std::erase_if(records, [&](const DeviceRecord& record) {
-    return name != "gpu" && !record.name.starts_with(backend);
-  });
-  if (records.empty())
-    fail(ErrorKind::device, "This version of kiln has no back end for \"", name, "\".");
-  const int devices = count(records);
-  if (name != backend && records[0].name != backend)
-    std::erase_if(records, [&](const DeviceRecord& record) { return record.name != name; });
-  if (records.empty()) {
-    fail(ErrorKind::device, "There is no device \"", name, "\": ", backend, " has ", devices,
-         ", numbered from 0.");
+  if (const auto found = opened().find(name); found != opened().end() && !gpu::forked())
+    return *found->second;
+  // Surveys take a while, and what they find does not change.
+  static std::map<std::string, std::string> resolved;
+  if (resolved.contains(name) && !gpu::forked()) return open_device(resolved[name]);
+  std::string problems;
+  std::optional<DeviceRecord> best;
+  if (name == "gpu") {
+    best = best_gpu(false, problems);
+  } else {
+    const Backend* backend =
+        std::ranges::find(backends, name.substr(0, name.find(':')), &Backend::name);
+    if (backend == std::end(backends))
+      fail(ErrorKind::device, "There is no back end for \"", name, "\".");
+    std::vector<DeviceRecord> records = records_of(*backend);
+    const int devices = count(records);
+    if (name != backend->name && records[0].name != backend->name)
+      std::erase_if(records, [&](const DeviceRecord& record) { return record.name != name; });
+    if (records.empty())
+      fail(ErrorKind::device, "There is no device \"", name, "\": ", backend->name, " has ",
+           devices, ", numbered from 0.");
+    best = fastest_usable(records);
+    problems = " " + records[0].description.problem;
   }
-  if (const DeviceRecord* best = fastest_usable(records)) return open_device(best->name);
-  fail(ErrorKind::device, "The device \"", name, "\" can't be used. ",
-       records[0].description.problem);
+  if (!best) fail(ErrorKind::device, "The device \"", name, "\" can't be used.", problems);
+  return open_device(resolved[name] = best->name);
 }
 
 std::string public_name(const Device& device) {
@@ -99,12 +151,15 @@ Device& quickest_device(const Workload& workload) {
       workload.flops / (60e9 * std::pow(threads, 0.75)) + workload.submissions * 10e-6;
   const double overheads = starting + workload.submissions * 20e-6 + workload.bytes / 10e9;
   if (on_cpu < overheads) return cpu_device();
-  const std::vector<DeviceRecord> records = list_gpus();
-  const DeviceRecord* best = fastest_usable(records);
-  if (best == nullptr ||
-      on_cpu < overheads + workload.flops / (0.25e9 * best->description.peak_gflops))
-    return cpu_device();
-  return open_device(best->name);
+  std::string problems;
+  const std::optional<DeviceRecord> best = best_gpu(workload.doubles, problems);
+  if (!best) return cpu_device();
+  // Where the driver doesn't tell, a modest device of its kind.
+  double gflops = best->description.peak_gflops;
+  if (gflops == 0) gflops = best->description.kind == Kind::discrete ? 4000 : 400;
+  if (workload.doubles) gflops /= 16;
+  return on_cpu < overheads + workload.flops / (0.25e9 * gflops) ? cpu_device()
+                                                                 : open_device(best->name);
 }
 
 }  // namespace kiln

@@ -9,9 +9,11 @@ struct DeviceRecord {
   // As in "cuda:0". A back end with no device has a record under its own name.
   std::string name;
   gpu::Description description;
+  // Its names in slower back ends.
+  std::vector<std::string> aliases{};
 };
 
-// Loads and starts each back end's driver.
+// Loads and starts each back end's driver. A device that several can use is listed once.
 std::vector<DeviceRecord> list_gpus();
 // Those that have been used.
 std::vector<gpu::GpuDevice*> open_gpus();
@@ -22,6 +24,7 @@ struct Workload {
   // Times that the host submits work, and bytes that it sends or receives.
   double submissions;
   double bytes;
+  bool doubles = false;
 };
 
 // For "cpu", "gpu", a back end such as "cuda", or one of its devices such as "cuda:1". Throws a

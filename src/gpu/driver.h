@@ -15,12 +15,18 @@ struct Location {
 Location locate(Address address, Index further = 0);
 
 struct Description {
-  std::string model;
-  Index memory_bytes;
-  // In f32, without matrix units.
-  double peak_gflops;
+  // In order of preference. A software driver runs on the CPU.
+  enum class Kind : std::uint8_t { discrete, integrated, software };
+  std::string model{};
+  Kind kind = Kind::discrete;
+  // The same through every back end; empty if this one can't tell.
+  std::string uuid{};
+  Index memory_bytes = 0;
+  // In f32, without matrix units; 0 if the driver doesn't tell.
+  double peak_gflops = 0;
+  bool doubles = false;
   // Why it can't be used and what to do, or empty.
-  std::string problem;
+  std::string problem{};
 };
 
 // What a back end finds. `problem` says why there is no device.
@@ -28,6 +34,13 @@ struct Survey {
   std::vector<Description> devices;
   std::string problem;
 };
+
+// Why the generator's kernels can't run on a device with these limits for a block, or empty.
+inline constexpr Index least_shared_bytes = 16 << 10;
+std::string shortfall(Index threads, Index shared_bytes);
+
+// Whether the variable KILN_GPU_WITHOUT names this optional feature, for tests and faulty drivers.
+bool is_switched_off(const char* feature);
 
 struct Module : DeviceObject {};
 struct Recording : DeviceObject {};
@@ -47,22 +60,27 @@ struct Dispatch {
 struct MemoryFigures {
   Index free;
   Index total;
+  Index largest_block;
 };
 
 class Driver : public DeviceObject {
  public:
   virtual const Target& target() const = 0;
 
-  virtual MemoryFigures memory() = 0;
+  // `in_use` is what kiln has allocated, for drivers that keep no count.
+  virtual MemoryFigures memory(Index in_use) = 0;
   // 0 if there is no room.
   virtual std::uint64_t allocate(Index bytes) = 0;
   virtual void release(std::uint64_t block) noexcept = 0;
 
-  // Both go through host memory that the device can reach. An upload is at most staged_bytes.
-  virtual void upload(Location to, Index bytes, const std::function<void(std::byte*)>& fill) = 0;
-  // `take` gets the bytes a part at a time, with where each part starts.
-  virtual void download(Location from, Index bytes,
-                        const std::function<void(std::span<const std::byte>, Index)>& take) = 0;
+  // Host memory that the device can reach. It is asked for once, and transfers use no other.
+  virtual std::byte* pin(Index bytes) = 0;
+  virtual void send(const std::byte* from, Location to, Index bytes) = 0;
+  virtual void receive(Location from, std::byte* to, Index bytes) = 0;
+  // The host can wait for the calls that came before a mark was last set.
+  static constexpr int marks = 6;
+  virtual void mark(int which) = 0;
+  virtual void wait_for(int which) = 0;
   virtual void copy(Location from, Location to, Index bytes) = 0;
   virtual void zero(Location to, Index bytes) = 0;
 
@@ -73,11 +91,13 @@ class Driver : public DeviceObject {
   // Null if the binary is no use.
   virtual std::unique_ptr<Module> load(const std::string& binary, Index shared_bytes) = 0;
 
-  virtual bool wants_library_product(const TensorType& a, const TensorType& b,
-                                     Precision precision) = 0;
-  virtual LibraryCall library_product(const KernelSpec& spec) = 0;
-  // Null if no library factorises.
-  virtual std::unique_ptr<Solver> make_solver(Device& device) = 0;
+  // For makers with libraries of their own.
+  virtual bool wants_library_product(const TensorType& /*a*/, const TensorType& /*b*/,
+                                     Precision /*precision*/) {
+    return false;
+  }
+  virtual LibraryCall library_product(const KernelSpec& /*spec*/) { return {}; }
+  virtual std::unique_ptr<Solver> make_solver(Device& /*device*/) { return nullptr; }
 
   virtual std::unique_ptr<Recording> record(std::vector<Dispatch> dispatches) = 0;
   virtual void submit(Recording& recording) = 0;

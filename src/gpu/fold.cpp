@@ -35,7 +35,7 @@ std::string print_fold(const Fold& fold, Resources& resources, const Target& tar
   const auto [lanes, spacing] = choose_lanes(fold, width);
   const double identity = fold.fn == Fn::add ? 0 : (fold.fn == Fn::max ? -INFINITY : INFINITY);
   const auto take = [&](const std::string& total, const std::string& more) {
-    return text(total, " = ", resources.call(fold.fn, total + ", " + more), ";\n");
+    return text(total, " = ", resources.call(fold.fn, fold.dtype, total + ", " + more), ";\n");
   };
 
   std::string combine;
@@ -48,20 +48,21 @@ std::string print_fold(const Fold& fold, Resources& resources, const Target& tar
     const std::string other =
         partial.at(fill("v * $threads + THREAD + j * $distance + $distance",
                         {{"threads", block_threads}, {"distance", distance}}));
-    combine += fill("if (pass > 0u) BARRIER;\n$give BARRIER;\nif (lane == 0u) {\n$gather}\n",
-                    {{"give", unrolled("v", item_width,
-                                       partial.at("v * " + Text(block_threads) + " + THREAD") +
-                                           " = total[v];\n")},
-                     {"gather", unrolled("j", lanes * spacing / distance - 1,
-                                         unrolled("v", item_width, take("total[v]", other)))}});
+    combine +=
+        fill("if (pass > 0u) BARRIER;\n$give BARRIER;\nif (lane == 0u) {\n$gather}\n",
+             {{"give",
+               unrolled("v", item_width,
+                        partial.at("v * " + Text(block_threads) + " + THREAD") + " = total[v];\n")},
+              {"gather", text("UNROLL_BY(8) for (u32 j = 0u; j < ", lanes * spacing / distance - 1,
+                              "u; ++j)\n", unrolled("v", item_width, take("total[v]", other)))}});
   }
   const Index columns = block_threads / lanes;
   return fill(
       R"(for (u32 pass = 0u; pass < $passes; ++pass) {
 u32 lane = THREAD / $spacing % $lanes;
-u32 local = (pass * $columns + $column) * $item_width;
-Ix item = $first_item + local;
-bool live = local < $items && item < $item_limit;
+u32 nth = (pass * $columns + $column) * $item_width;
+Ix item = $first_item + nth;
+bool live = nth < $items && item < $item_limit;
 $T total[$item_width];
 $clear
 if (live) {

@@ -58,13 +58,14 @@ class Generator {
                    {{"first", first}, {"end", made_.blocks}, {"code", code}});
     }
     const Resources& resources = made_.resources;
-    body = text("#define Ix ", largest_ < (Index{1} << 31) ? "u32\n" : "u64\n",
-                resources.declarations, body, "{}\n");
+    body = text("#define Ix ", largest_ < (Index{1} << 31) ? "u32\n" : "u64\n", body, "{}\n");
     const Index fitting = target_.processor_shared_bytes / (resources.shared_peak + 1024);
     const Index needed = ceil_div(made_.blocks, target_.processors);
     made_.source =
-        target_.dialect.kernel(function_definitions(resources), resources.parameters, body,
-                               std::max<Index>(1, std::min({resident_blocks_, fitting, needed})));
+        target_.dialect({function_definitions(resources), resources.parameters,
+                         resources.shared_arrays, resources.shared_peak, body,
+                         std::max<Index>(1, std::min({resident_blocks_, fitting, needed}))},
+                        target_);
     return std::move(made_);
   }
 
@@ -73,8 +74,7 @@ class Generator {
 
   // Most of a view's offset goes in the parameter, so that kernels differing only in it are one.
   Memory bind(const Operand& operand, int binding, bool written) {
-    const Index rest = operand.layout.offset %
-                       std::max<Index>(4, target_.parameter_alignment / size_of(operand.dtype));
+    const Index rest = operand.layout.offset % 4;
     std::vector<Parameter>& parameters = made_.resources.parameters;
     parameters.push_back({text("p", parameters.size()), operand.dtype, written});
     made_.bound.push_back({binding, (operand.layout.offset - rest) * size_of(operand.dtype)});
@@ -97,8 +97,8 @@ class Generator {
           }
         }
         const Index slice = output.storage_size / units * taken;
-        if (!readers.empty() &&
-            made_.resources.shared_bytes + slice * size_of(output.dtype) > handover_bytes)
+        if (!readers.empty() && made_.resources.shared_bytes + slice * size_of(output.dtype) >
+                                    std::min(handover_bytes, target_.shared_bytes / 2))
           continue;
         std::vector<Memory>& destinations = context_of(maker).outputs[i];
         if (!output.lasts) destinations.clear();

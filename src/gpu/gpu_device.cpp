@@ -70,15 +70,17 @@ struct GpuDevice::GpuSequence : Sequence {
 };
 
 GpuDevice::GpuDevice(std::string name, std::unique_ptr<Driver> driver)
-    : name_(std::move(name)), driver_(std::move(driver)), pool_(*driver_) {
-  const Index total = driver_->memory().total;
-  limits_ = {total,
-             total,
+    : name_(std::move(name)), driver_(std::move(driver)), pool_(*driver_), staging_(*driver_) {
+  const Target& target = driver_->target();
+  const MemoryFigures room = memory();
+  limits_ = {room.total,
+             room.largest_block,
              256,
-             std::min(driver_->target().parameters - 3, 32),
-             {DType::f64, DType::f32, DType::i64, DType::i32},
+             std::min(target.parameters - 3, 32),
+             {DType::f32, DType::i64, DType::i32},
              1,
              true};
+  if (target.doubles) limits_.dtypes.push_back(DType::f64);
   counters_ = GpuDevice::allocate(counter_bytes);
   GpuDevice::zero({counters_.get()}, counter_bytes);
 }
@@ -106,6 +108,11 @@ Graph GpuDevice::schedule(Graph graph, Precision precision) const {
 }
 
 std::unique_ptr<Buffer> GpuDevice::allocate(Index bytes) {
+  if (bytes > limits_.buffer_bytes) {
+    fail(ErrorKind::memory, "An array of ", bytes / 1000000, " MB is more than the ",
+         limits_.buffer_bytes / 1000000, " MB that ", name_,
+         " allows. Lower `batch_size`, shrink the model, or use \"cpu\".");
+  }
   MemoryPool::Block block = pool_.take(bytes);
   if (block.handle == 0 && reclaim != nullptr) {
     reclaim();
@@ -113,7 +120,7 @@ std::unique_ptr<Buffer> GpuDevice::allocate(Index bytes) {
   }
   if (block.handle == 0) {
     fail(ErrorKind::memory, "The device ", name_, " has no room for ", ceil_div(bytes, 1000000),
-         " MB more: ", driver_->memory().free / 1000000, " MB are free, and kiln uses ",
+         " MB more: ", memory().free / 1000000, " MB are free, and kiln uses ",
          pool_.used_bytes() / 1000000,
          " MB. Lower `batch_size`, shrink the model, or use \"cpu\".");
   }
@@ -123,7 +130,7 @@ std::unique_ptr<Buffer> GpuDevice::allocate(Index bytes) {
 void GpuDevice::write(Address to, const void* host, Index bytes) {
   for (Index done = 0; done < bytes; done += staged_bytes) {
     const Index some = std::min(staged_bytes, bytes - done);
-    driver_->upload(locate(to, done), some, [&](std::byte* staged) {
+    staging_.upload(locate(to, done), some, [&](std::byte* staged) {
       copy_on_host(static_cast<const std::byte*>(host) + done, staged, some);
     });
   }
@@ -131,7 +138,7 @@ void GpuDevice::write(Address to, const void* host, Index bytes) {
 
 void GpuDevice::write_with(Address to, Index bytes, const std::function<void(std::byte*)>& fill) {
   if (bytes > staged_bytes) return Device::write_with(to, bytes, fill);
-  if (bytes > 0) driver_->upload(locate(to), bytes, fill);
+  if (bytes > 0) staging_.upload(locate(to), bytes, fill);
 }
 
 void GpuDevice::read(Address from, void* host, Index bytes) {
@@ -142,7 +149,7 @@ void GpuDevice::read(Address from, void* host, Index bytes) {
       for (Index at = part.begin; at < part.end; at += 4096) static_cast<char*>(host)[at] = 0;
     });
   }
-  driver_->download(locate(from), bytes, [&](std::span<const std::byte> part, Index start) {
+  staging_.download(locate(from), bytes, [&](std::span<const std::byte> part, Index start) {
     copy_on_host(part.data(), static_cast<std::byte*>(host) + start, count(part));
   });
 }
@@ -179,6 +186,9 @@ std::unique_ptr<Kernel> GpuDevice::prepare(std::span<const KernelSpec> specs) {
   const Resources& resources = made.resources;
   if (resources.counters * size_of(DType::i32) > counter_bytes)
     fail(ErrorKind::internal, "A kernel has too many counters.");
+  if (resources.shared_peak > driver_->target().shared_bytes)
+    fail(ErrorKind::device, "The device ", name_, " has too little shared memory for ",
+         name_of(specs[0].node.op), ".");
   kernel->code = code_for(std::move(made.source), resources.shared_peak);
   kernel->blocks = made.blocks;
   kernel->bound = made.bound;

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "gpu/memory_pool.h"
+#include "gpu/staging.h"
 
 namespace kiln::gpu {
 
@@ -11,7 +12,7 @@ class GpuDevice : public Device {
  public:
   GpuDevice(std::string name, std::unique_ptr<Driver> driver);
 
-  Driver& driver() { return *driver_; }
+  MemoryFigures memory() { return driver_->memory(pool_.used_bytes() + pool_.cached_bytes()); }
   MemoryPool& pool() { return pool_; }
   // Kernels and library calls submitted so far.
   Index launch_count() const { return launch_count_; }
@@ -31,7 +32,7 @@ class GpuDevice : public Device {
   void read(Address from, void* host, Index bytes) override;
   void copy(Address from, Address to, Index bytes) override;
   void zero(Address to, Index bytes) override;
-  Index free_bytes() override { return driver_->memory().free + pool_.cached_bytes(); }
+  Index free_bytes() override { return memory().free + pool_.cached_bytes(); }
 
   std::unique_ptr<Kernel> prepare(std::span<const KernelSpec> specs) override;
   std::unique_ptr<Sequence> record(std::vector<Launch> launches, bool flush_denormals) override;
@@ -52,6 +53,7 @@ class GpuDevice : public Device {
   std::string name_;
   std::unique_ptr<Driver> driver_;
   MemoryPool pool_;
+  Staging staging_;
   Limits limits_;
   std::unordered_map<std::string, std::weak_ptr<Code>> codes_;
   std::unique_ptr<Buffer> counters_;

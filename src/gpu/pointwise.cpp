@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/random.h"
 #include "gpu/body.h"
 
 namespace kiln::gpu {
@@ -80,9 +81,11 @@ class Producer {
     return code("u64 key = derive_key(AS(u64, $key), $stream);\n",
                 {{"key", in_[0].at("0u")}, {"stream", spec_.node.ints[0]}}) +
            each(R"(u32 bits = AS(u32, item + v);
-scramble(bits, key);
-value[v] = AS($T, bits) * AS($T, random_unit);
-)");
+$scramble;
+value[v] = AS($T, bits) * $unit;
+)",
+                {{"scramble", KILN_TEXT_OF(KILN_SCRAMBLE(bits, AS(u32, key), AS(u32, key >> 32)))},
+                 {"unit", literal(random_unit, spec_.outputs[0].dtype)}});
   }
 
   // A float that no integer can hold becomes the least integer, which is no valid index.
@@ -286,8 +289,8 @@ Stage pointwise_stage(const KernelSpec& spec) {
     // Short runs while there are threads to spare.
     Index width = common_width({widest_run(spec), context.share});
     while (width > 1 && context.share / width <= block_threads / 2) width /= 2;
-    return fill(R"(for (u32 local = THREAD * $width; local < $share; local += $stride) {
-Ix item = block * $share + local;
+    return fill(R"(for (u32 nth = THREAD * $width; nth < $share; nth += $stride) {
+Ix item = block * $share + nth;
 if (item >= $items) break;
 $T value[$width];
 {

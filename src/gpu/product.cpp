@@ -43,6 +43,8 @@ class ProductPrinter {
   // A round starts multiplying before it fetches, so that the units idle less after its barrier.
   std::string print() {
     const Work work = t_.unit == Unit::thread ? thread_work() : subgroup_work();
+    const Fetch a = fetch(0, p_.left, t_.rows, "top", p_.rows, "0u");
+    const Fetch b = fetch(1, p_.right, t_.columns, "left", p_.columns, code("$left_size"));
     return code(R"(Ix tile = block / $splits;
 Ix left = tile % $tiles_across * $columns;
 Ix top = tile / $tiles_across % $tiles_down * $rows;
@@ -52,37 +54,35 @@ u32 down = $worker / $across % $down;
 u32 team = $worker / $across / $down;
 $sum_type sums[$sums];
 UNROLL for (u32 i = 0u; i < $sums; ++i) sums[i] = AS($sum_type, 0);
-UNROLL_BY(1) for (u32 ahead = 0u; ahead < $buffers - 1u; ++ahead) {
+$held UNROLL_BY(1) for (u32 ahead = 0u; ahead < $buffers - 1u; ++ahead) {
   if (ahead < $rounds) {
-  $fetch}
-  FETCHES_END;
-}
+  $fetch$land}
+  $end}
 UNROLL_BY(1) for (u32 round = 0u; round < $rounds; ++round) {
-  FETCHES_WAIT($in_flight);
-  BARRIER;
+  $wait BARRIER;
+  u32 ahead = round + $buffers - 1u;
   UNROLL for (u32 turn = 0u; turn < $depth / $step / $teams; ++turn) {
     u32 slab = round % $buffers * $buffer;
     u32 k = (turn * $teams + team) * $step;
     $multiply if (turn == 0u) {
-      u32 ahead = round + $buffers - 1u;
       if ($more) {
       $fetch$foresee}
-      FETCHES_END;
-    }
+      $end}
   }
+  if ($more) {
+  $land}
 }
 BARRIER;
 $deposit BARRIER;
 $join if (finished) {
 $epilogue}
 )",
-                {{"in_flight", text(t_.buffers - 2)},
+                {{"wait", t_.fetches ? text("FETCHES_WAIT(", t_.buffers - 2, ");\n") : ""},
+                 {"end", t_.fetches ? "FETCHES_END;\n" : ""},
+                 {"held", a.held + b.held},
+                 {"land", a.land + b.land},
                  {"more", t_.rounds < t_.buffers ? "false" : code("ahead < $rounds")},
-                 {"fetch", code("u32 into = ahead % $buffers * $buffer;\nIx front = (block % "
-                                "$splits * $rounds + ahead) * $depth;\n") +
-                               fetch(0, p_.left, t_.rows, "top", p_.rows, "into") +
-                               fetch(1, p_.right, t_.columns, "left", p_.columns,
-                                     code("into + $left_size"))},
+                 {"fetch", a.start + b.start},
                  {"foresee", foresee()},
                  {"multiply", work.multiply},
                  {"deposit", work.deposit},
@@ -102,8 +102,14 @@ $epilogue}
     return fill(pattern, more);
   }
 
-  std::string fetch(int input, const Factor& factor, Index extent, const char* first, Index limit,
-                    const std::string& slab) const {
+  // Where the device can't copy by itself, slab number `ahead` waits in registers for a round.
+  struct Fetch {
+    std::string held;
+    std::string start;
+    std::string land;
+  };
+  Fetch fetch(int input, const Factor& factor, Index extent, const char* first, Index limit,
+              const std::string& slab) const {
     const Memory& memory = context_.inputs[input];
     const Index width = common_width({factor.width, memory.alignment, 16 / size_of(dtype_)});
     const Index runs = (factor.along_depth ? t_.depth : extent) / width;
@@ -111,18 +117,7 @@ $epilogue}
     std::string valid = "true";
     if (limit % extent != 0) valid += " && i < " + Text(limit);
     if (t_.splits * t_.rounds * t_.depth != p_.depth) valid += " && k < " + Text(p_.depth);
-    return code(R"(UNROLL for (u32 j = 0u; j < $passes; ++j) {
-  u32 place = THREAD % $runs * $width;
-  u32 line = THREAD / $runs + j * $lines_a_pass;
-  Ix i = $first + $across_depth;
-  Ix k = front + $along_depth;
-  bool valid = $valid;
-  Ix at;
-  $locate
-  if ($inside) FETCH($run, $slabs, $slab + line * $line_pitch + place, $memory, at$shift, valid);
-}
-)",
-                {{"passes", ceil_div(runs * lines, block_threads)},
+    Blanks names{{"passes", ceil_div(runs * lines, block_threads)},
                  {"runs", runs},
                  {"width", width},
                  {"run", text(width)},
@@ -133,10 +128,31 @@ $epilogue}
                  {"valid", valid},
                  {"locate", factor.locate},
                  {"inside", runs * lines < block_threads ? "line < " + Text(lines) : "true"},
-                 {"slab", slab},
-                 {"line_pitch", t_.pitch(factor, extent)},
-                 {"memory", memory.name},
-                 {"shift", memory.shift}});
+                 {"into", code("ahead % $buffers * $buffer + ") + slab + " + line * " +
+                              Text(t_.pitch(factor, extent)) + " + place"},
+                 {"from", memory.name + ", at" + memory.shift},
+                 {"held", text("held", input)}};
+    const auto each_run = [&](const std::string& action) {
+      return code(R"(UNROLL for (u32 j = 0u; j < $passes; ++j) {
+  u32 place = THREAD % $runs * $width;
+  u32 line = THREAD / $runs + j * $lines_a_pass;
+  )" + action + "}\n",
+                  names);
+    };
+    const std::string find = R"(Ix i = $first + $across_depth;
+  Ix k = (block % $splits * $rounds + ahead) * $depth + $along_depth;
+  bool valid = $valid;
+  Ix at;
+  $locate
+  )";
+    if (t_.fetches)
+      return {"", each_run(find + "if ($inside) FETCH($run, $slabs, $into, $from, valid);\n"), ""};
+    return {code("$T $held[$passes * $width];\n", names),
+            each_run(find +
+                     R"(UNROLL for (u32 v = 0u; v < $width; ++v) $held[j * $width + v] = AS($T, 0);
+  if ($inside && valid) LOAD($run, $held, j * $width, $from);
+)"),
+            each_run("if ($inside) STORE($run, $held, j * $width, $slabs, $into);\n")};
   }
 
   // A thread's share of one side of the tile. Neighbouring threads take neighbouring runs.
@@ -288,7 +304,8 @@ UNROLL for (u32 i = 0u; i < $high; ++i) UNROLL for (u32 j = 0u; j < $wide; ++j)
 
   // A long product brings those into the cache as it goes, a few rows in each round.
   std::string foresee() const {
-    if (t_.rounds < 8 || t_.splits > 1 || t_.columns < 32 || p_.pooled > 1 || std::getenv("X_NOF"))
+    if (!t_.fetches || t_.rounds < 8 || t_.splits > 1 || t_.columns < 32 || p_.pooled > 1 ||
+        std::getenv("X_NOF"))
       return "";
     const Position position = Position::in_rows(spec_.outputs[0].layout.shape, "row", "column");
     std::string hints;

@@ -30,23 +30,23 @@ in[$gates + 1u] = t > 0u ? $previous : AS($T, 0);
 
 Recipe recipe_for(Cell cell, bool backward) {
   if (cell == Cell::lstm && !backward) {
-    return {4, fetch_projected, {{0, 4, R"($T i = fn_sigmoid(in[0] + sum[0]);
-$T f = fn_sigmoid(in[1] + sum[1]);
-$T g = fn_tanh(in[2] + sum[2]);
-$T o = fn_sigmoid(in[3] + sum[3]);
+    return {4, fetch_projected, {{0, 4, R"($T i = sigmoid_$T(in[0] + sum[0]);
+$T f = sigmoid_$T(in[1] + sum[1]);
+$T g = tanh_$T(in[2] + sum[2]);
+$T o = sigmoid_$T(in[3] + sum[3]);
 own[0] = f * own[0] + i * g;
-$T h = o * fn_tanh(own[0]);
+$T h = o * tanh_$T(own[0]);
 FIRST(0u, h); STATE(h); SAVE(0u, i); SAVE(1u, f); SAVE(2u, g); SAVE(3u, o); SAVE(4u, own[0]);
 )"}}};
   }
   if (!backward) {
     return {3,
             fetch_projected,
-            {{0, 2, R"(own[1] = fn_sigmoid(in[0] + sum[0]);
-$T r = fn_sigmoid(in[1] + sum[1]);
+            {{0, 2, R"(own[1] = sigmoid_$T(in[0] + sum[0]);
+$T r = sigmoid_$T(in[1] + sum[1]);
 SECOND(0u, r * own[0]); SAVE(0u, own[1]); SAVE(1u, r); SAVE(3u, r * own[0]);
 )"},
-             {2, 1, R"($T n = fn_tanh(in[2] + sum[0]);
+             {2, 1, R"($T n = tanh_$T(in[2] + sum[0]);
 own[0] += own[1] * (n - own[0]);
 FIRST(0u, own[0]); STATE(own[0]); SAVE(2u, n);
 )"}}};
@@ -54,7 +54,7 @@ FIRST(0u, own[0]); STATE(own[0]); SAVE(2u, n);
   // The cell state at this step is the `previous` of the step before, so it is fetched only once.
   if (cell == Cell::lstm) {
     return {6, fetch_saved, {{0, 4, R"($T dh = in[4] + sum[0];
-$T squashed = fn_tanh(own[1]);
+$T squashed = tanh_$T(own[1]);
 $T dc = own[0] + dh * in[3] * (AS($T, 1) - squashed * squashed);
 $T d[4];
 d[0] = dc * in[2] * in[0] * (AS($T, 1) - in[0]);
@@ -141,9 +141,9 @@ class ScanPrinter {
     partial_ = context.resources.shared(dtype_, rows * largest);
     const Index quad_bytes = 4 * size_of(dtype_);
     register_room_ = (rows == 1 ? 768 : 640) / quad_bytes;
-    shared_room_ =
-        (target.shared_bytes - context.resources.shared_bytes - 1024) / block_threads / quad_bytes;
-    context.resources.functions.insert({Fn::sigmoid, Fn::tanh});
+    shared_room_ = std::max<Index>(0, target.shared_bytes - context.resources.shared_bytes - 1024) /
+                   block_threads / quad_bytes;
+    context.resources.functions.insert({{Fn::sigmoid, dtype_}, {Fn::tanh, dtype_}});
   }
 
   std::string print() {
@@ -365,7 +365,11 @@ Value scan_gradient(Cell cell, const Scanned& forward, Value weights, Value grad
 
 Stage scan_stage(const KernelSpec& spec, const Target& target) {
   const Index all_rows = spec.outputs[0].layout.shape[1];
-  const Index rows = std::min<Index>(ceil_div(all_rows, target.processors), 4);
+  // For its vectors and partial sums, at most.
+  const Index row_bytes = 2304 * size_of(spec.outputs[0].dtype);
+  const Index rows = std::clamp<Index>(
+      std::min(ceil_div(all_rows, target.processors), (target.shared_bytes - 1024) / row_bytes), 1,
+      4);
   return {
       .kind = Stage::Kind::alone,
       .print = [&spec, &target, rows](

@@ -9,18 +9,21 @@ Stage scatter_stage(const KernelSpec& spec, const Target& target) {
   const Index length = spec.inputs[1].layout.shape[0];
   const Index columns = std::min(shape[1], block_threads);
   const Index across = ceil_div(shape[1], columns);
+  // Indices are sifted this many at a time.
+  const Index sieve = target.shared_bytes < 24 << 10 ? 1024 : 2048;
+  const Index room =
+      std::min<Index>(4096, (target.shared_bytes - 5 * sieve) / size_of(spec.outputs[0].dtype));
   const Index rows =
-      std::clamp<Index>(shape[0] * across / (2 * target.processors), 1, 4096 / columns);
+      std::clamp<Index>(shape[0] * across / (2 * target.processors), 1, room / columns);
   Stage stage{.kind = Stage::Kind::tiled,
               .work = element_count(shape) + length * shape[1],
               .blocks = ceil_div(shape[0], rows) * across};
   stage.print = [=, &spec](Context& context) {
-    // Indices are sifted this many at a time.
-    constexpr Index sieve = 2048;
     const DType dtype = spec.outputs[0].dtype;
     Resources& resources = context.resources;
     const Memory tile = resources.shared(dtype, rows * columns);
-    const Memory list = resources.shared(DType::i32, sieve);
+    // Its numbers are below 2^23.
+    const Memory list = resources.shared(DType::f32, sieve);
     const Index width = common_width({shape[1]});
     return fill(
         R"(Ix top = block / $across * $rows;
@@ -50,7 +53,7 @@ for (Ix first = 0u; first < $length; first += $sieve) {
     u32 at = j * $threads + THREAD;
     if (rows[j] < $rows) {
       $list[$starts[at / 32u] + COUNT_BITS($marks[at / 32u] & ((1u << at % 32u) - 1u))] =
-          AS(i32, rows[j] * $sieve + at);
+          AS(float, rows[j] * $sieve + at);
     }
   }
   BARRIER;

@@ -5,8 +5,8 @@
 namespace kiln::gpu {
 
 Memory Resources::shared(DType dtype, Index count) {
-  const std::string name = text("s", shared_arrays_++);
-  declarations += text("SHARED(", type_name(dtype), ", ", name, ", ", shared_bytes, ");\n");
+  const std::string name = text("s", shared_arrays.size());
+  shared_arrays.push_back({name, dtype, shared_bytes, count});
   shared_bytes += round_up(count * size_of(dtype), 32);
   shared_peak = std::max(shared_peak, shared_bytes);
   return {name, dtype};
@@ -38,9 +38,9 @@ std::string Resources::last_of(Index blocks, const std::string& which, Index amo
               ")");
 }
 
-std::string Resources::call(Fn fn, const std::string& operands) {
-  functions.insert(fn);
-  return text("fn_", name_of(fn), "(", operands, ")");
+std::string Resources::call(Fn fn, DType dtype, const std::string& operands) {
+  functions.emplace(fn, dtype);
+  return text(name_of(fn), "_", type_name(dtype), "(", operands, ")");
 }
 
 Stage plan_stage(const KernelSpec& spec, const Target& target) {

@@ -12,8 +12,8 @@ namespace kiln::gpu {
 // What a kernel's stages claim as they are printed.
 struct Resources {
   std::vector<Parameter> parameters;
-  std::string declarations;
-  std::set<Fn> functions;
+  std::vector<SharedArray> shared_arrays;
+  std::set<std::pair<Fn, DType>> functions;
   bool random = false;
   // Shared memory in use at this point of the code, and the most so far.
   Index shared_bytes = 0;
@@ -32,11 +32,10 @@ struct Resources {
   Memory constant(DType dtype, std::span<const std::byte> bytes);
   // A call of LAST_OF for counter `which` of `among` new ones.
   std::string last_of(Index blocks, const std::string& which = "0u", Index among = 1);
-  std::string call(Fn fn, const std::string& operands);
+  std::string call(Fn fn, DType dtype, const std::string& operands);
 
  private:
   Memory pooled_memory(Pool pool, Index offset, DType dtype);
-  int shared_arrays_ = 0;
 };
 
 // A stage's place in its kernel. `block` is its block's number, and `Ix` is the type of an index.

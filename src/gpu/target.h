@@ -16,45 +16,63 @@ struct Parameter {
   bool written;
 };
 
+// Some of a block's memory, from byte `offset` on. Arrays that are not in use at once may overlap.
+struct SharedArray {
+  std::string name;
+  DType dtype;
+  Index offset;
+  Index count;
+};
+
 // Kernels are printed in a subset of C, with no pointers, in which a dialect defines these names:
 //   BLOCK, THREAD          the numbers of the block, and of the thread in it
 //   u32, u64, i32, i64     integer types, beside float and double
 //   AS(type, x)            a conversion
 //   UNROLL, UNROLL_BY(n)   hints before a loop
 //   BARRIER                waits for the block's threads, and shares their writes
-//   SHARED(type, name, at) names the block's memory from byte `at` on
 //   LOAD(n, array, i, memory, at), STORE(...)   move n elements, aligned as a whole
-//   FETCH(n, shared, i, memory, at, valid)      starts copying n elements, or zeros
-//   FETCHES_END, FETCHES_WAIT(n)                close a group of those; wait for all but n groups
-//   FORESEE(element)       a hint that it will be read
-//   EXCHANGE(x, mask)      x in the subgroup's thread whose number differs by the bits of `mask`
 //   LAST_OF(n, counter, i, shared)   true in the last of n blocks to get here, which then sees
 //                          what the others wrote
 //   SET_BITS(shared, i, bits), COUNT_BITS(x)    an atomic `or`; the number of ones
-//   OPERAND_tf32(x), OPERAND_bf16(x, y), OPERAND_f16(x, y), MULTIPLY_tf32(...) and the like
+// Functions use the C library's mathematics. These names are needed only if the Target says so:
+//   EXCHANGE(x, mask)      x in the subgroup's thread whose number differs by the bits of `mask`
+//   FETCH(n, shared, i, memory, at, valid)      starts copying n elements, or zeros
+//   FETCHES_END, FETCHES_WAIT(n)                close a group of those; wait for all but n groups
+//   FORESEE(element)       a hint that it will be read
+//   OPERAND_tf32(x), OPERAND_bf16(x, y), MULTIPLY_tf32(...) and the like
 //                          a subgroup's product of 16 rows by 8 columns, as product.cpp uses it
-struct Dialect {
-  // The whole source, from the functions that the body calls and the body.
-  std::string (*kernel)(const std::string& functions, const std::vector<Parameter>& parameters,
-                        const std::string& body, Index resident_blocks);
+struct KernelParts {
+  // Those that the body calls.
+  std::string functions;
+  const std::vector<Parameter>& parameters;
+  const std::vector<SharedArray>& shared;
+  Index shared_bytes;
+  std::string body;
+  // The blocks that a processor should be able to hold.
+  Index resident_blocks;
+
+  bool uses(const char* name) const { return body.find(name) != std::string::npos; }
 };
 
 struct Target {
-  Dialect dialect;
+  // Makes the whole source.
+  std::string (*dialect)(const KernelParts& kernel, const Target& target);
   // Multiprocessors.
   Index processors;
   // The most that one block can have, and what a processor shares among its blocks.
   Index shared_bytes;
   Index processor_shared_bytes;
+  // The most that a kernel can have. Each starts at a multiple of 16 bytes.
+  int parameters;
+  bool doubles = false;
   // Threads that EXCHANGE reaches; 1 without it.
-  Index subgroup;
+  Index subgroup = 1;
+  // Whether it has FETCH and FORESEE.
+  bool fetches = false;
   // Whether it has the MULTIPLY operations that round; and MULTIPLY_f64, as quick as f32 is without
   // it. f32 products then take it too: it rounds no operand, and is far easier to keep busy.
-  bool matrix_units;
-  bool double_units;
-  // A parameter can start at any multiple of this many bytes.
-  Index parameter_alignment;
-  int parameters;
+  bool matrix_units = false;
+  bool double_units = false;
 };
 
 }  // namespace kiln::gpu

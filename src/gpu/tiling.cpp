@@ -71,7 +71,8 @@ Tiling choose_tiling(const Product& product, DType dtype, Precision precision,
   const auto consider = [&](const Worker& worker, Index rows, Index columns) {
     const bool packed = worker.unit == Unit::rounded && precision != Precision::tf32;
     const Index step = worker.unit == Unit::thread ? 4 : (packed ? 16 : 8);
-    Tiling t{rows, columns, 0, worker.rows, worker.columns, worker.unit, step, 1, 1, 1, 1};
+    Tiling t{rows, columns, 0, worker.rows, worker.columns, worker.unit, step,
+             1,    1,       1, 1,           target.fetches};
     const Index threads = rows * columns / t.thread_sums();
     if (threads > block_threads || threads < 8 || rows < product.pooled) return;
     t.teams = block_threads / threads;
@@ -79,7 +80,8 @@ Tiling choose_tiling(const Product& product, DType dtype, Precision precision,
     const Index tiles =
         product.batches * ceil_div(product.rows, rows) * ceil_div(product.columns, columns);
     for (t.depth = least_depth;
-         t.depth <= std::max<Index>(least_depth, 8192 / std::max(rows, columns)) &&
+         t.depth <=
+             std::max<Index>(least_depth, (t.fetches ? 8192 : 4096) / std::max(rows, columns)) &&
          t.depth <= std::min<Index>(128, 8 * least_depth);
          t.depth *= 2) {
       const Index buffer =
@@ -91,7 +93,7 @@ Tiling choose_tiling(const Product& product, DType dtype, Precision precision,
         t.rounds = ceil_div(fetches, splits);
         t.splits = t.rounds == 0 ? 1 : ceil_div(fetches, t.rounds);
         t.buffers = std::clamp<Index>(std::min(t.rounds + 1, (Index{72} << 10) / buffer), 2, 4);
-        if (t.rounds <= 1) t.buffers = 2;
+        if (t.rounds <= 1 || !t.fetches) t.buffers = 2;
         if (std::max(t.buffers * buffer, t.result_size() * element_bytes) > room) return;
         const double time = estimated_time(product, t, worker, element_bytes, target);
         if (std::getenv("X_SWEEP")) x_all.emplace_back(time, t);  // EXPERIMENT
@@ -104,7 +106,8 @@ Tiling choose_tiling(const Product& product, DType dtype, Precision precision,
   };
   for (const Worker& worker : workers) {
     if (worker.unit == Unit::rounded && !narrow) continue;
-    if (std::getenv("X_W") && worker.rows == 64 && product.depth <= std::atoi(std::getenv("X_W"))) continue;  // EXPERIMENT
+    if (std::getenv("X_W") && worker.rows == 64 && product.depth <= std::atoi(std::getenv("X_W")))
+      continue;  // EXPERIMENT
     if (worker.unit == Unit::doubles && (!target.double_units || std::getenv("X_NOD"))) continue;
     if (worker.unit == Unit::thread && element_bytes * worker.rows * worker.columns > 256) continue;
     for (Index rows = worker.rows; rows <= 256; rows *= 2) {

@@ -26,6 +26,8 @@ struct Tiling {
   Index rounds;
   // Fetches in flight, plus the one in use.
   Index buffers;
+  // Whether those are the device's own copies.
+  bool fetches;
 
   // Elements from one line of a fetched tile to the next; the excess avoids bank conflicts.
   Index pitch(const Factor& factor, Index extent) const {

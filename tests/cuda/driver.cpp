@@ -90,6 +90,9 @@ Status cuDeviceGetName(char* name, int size, int device) {
   std::strncpy(name, device == 0 ? "Emulated GPU" : "Emulated H100", size);
   return 0;
 }
+Status cuDeviceGetUuid_v2(void* uuid, int device) {
+  return give(static_cast<char*>(uuid), device + 1);
+}
 Status cuDeviceGetAttribute(int* value, int which, int) {
   const long capability = setting("EMULATED_CAPABILITY", 90);
   const std::map<int, long> values{{processor_count, setting("EMULATED_PROCESSORS", 8)},

@@ -1,5 +1,6 @@
 // These run on the device that KILN_TEST_DEVICE names. KILN_TEST_SHARE=2/8 takes the second eighth
 // of the cases, so that processes can share them.
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 
@@ -46,6 +47,7 @@ std::vector<Variant> variants_for(const Case& test, int number) {
   for (int i = 0; i < count(others); ++i) {
     // Rounding would change which pixel wins a pool.
     const bool rounds = others[i].options.precision != Precision::f32;
+    if (std::ranges::count(test_device().limits().dtypes, others[i].dtype) == 0) continue;
     const bool wanted = std::getenv("KILN_TEST_ALL") != nullptr || number % count(others) == i;
     if (wanted &&
         !(rounds && (test.name.starts_with("pooled") || test.name.starts_with("trimmed"))))
@@ -61,8 +63,8 @@ TEST_CASE("gpu: every case agrees with the reference, and repeats" *
     const std::vector<Numbers> inputs = inputs_for(test);
     const std::vector<Numbers> expected = expected_for(test, inputs);
     for (const Variant& variant : variants_for(test, number)) {
-      INFO(name_of(variant.dtype), " precision ", static_cast<int>(variant.options.precision),
-           " fused ", variant.options.fuse);
+      INFO(std::string(name_of(variant.dtype)), " precision ",
+           static_cast<int>(variant.options.precision), " fused ", variant.options.fuse);
       const Index launches = device.launch_count();
       const auto program =
           compile(graph_for(test, test.build, variant.dtype, true), device, variant.options);

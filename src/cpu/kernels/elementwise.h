@@ -146,7 +146,7 @@ void fill_uniform(std::uint64_t key, Index first, T* to, Index count) {
   using Signed = typename VectorOf<std::int32_t, lanes<T>>::Type;
   for (Index i = 0; i < count; i += lanes<T>) {
     Counters bits = lane_numbers<Counters>() + static_cast<std::uint32_t>(first + i);
-    scramble(bits, key);
+    KILN_SCRAMBLE(bits, static_cast<u32>(key), static_cast<u32>(key >> 32));
     store(to + i, __builtin_convertvector((Signed)bits, Vec<T>) * T{random_unit}, count - i);
   }
 }

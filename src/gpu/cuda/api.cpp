@@ -2,10 +2,6 @@
 
 #include <cstdlib>
 
-#ifndef _WIN32
-#include <pthread.h>
-#endif
-
 #include "core/error.h"
 #include "core/shared_library.h"
 
@@ -22,7 +18,6 @@ constexpr int oldest_release = 12;
 
 Api loaded;
 bool started = false;
-bool in_child = false;
 
 std::string release_name(int version) { return text(version / 1000, ".", version % 1000 / 10); }
 
@@ -47,13 +42,8 @@ SharedLibrary toolkit_library(const std::string& name, int major) {
 }  // namespace
 
 const Api& api() { return loaded; }
-bool forked() { return in_child; }
 
 std::string load_driver() {
-  if (in_child) {
-    return "CUDA can't be used in a process forked after CUDA had started. Use socket workers, as "
-           "from parallel::makeCluster() or future::multisession, or the CPU.";
-  }
   if (started) return "";
   const SharedLibrary library({windows ? "nvcuda.dll" : "libcuda.so.1"});
   if (!(library KILN_CUDA_VERSION(KILN_FIND)))
@@ -69,9 +59,7 @@ std::string load_driver() {
     return text("The NVIDIA driver could not start: ", reason == nullptr ? "unknown error" : reason,
                 ". Check `nvidia-smi` and CUDA_VISIBLE_DEVICES.");
   }
-#ifndef _WIN32
-  pthread_atfork(nullptr, nullptr, [] { in_child = true; });
-#endif
+  watch_for_forks();
   started = true;
   return "";
 }

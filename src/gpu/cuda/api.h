@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <string>
 
+#include "gpu/forks.h"
+
 namespace kiln::gpu::cuda {
 
 using Status = int;
@@ -74,6 +76,7 @@ struct Heuristic {
   X(cuDeviceGetCount, int*)                                                                    \
   X(cuDeviceGet, int*, int)                                                                    \
   X(cuDeviceGetName, char*, int, int)                                                          \
+  X(cuDeviceGetUuid_v2, void*, int)                                                            \
   X(cuDeviceGetAttribute, int*, int, int)                                                      \
   X(cuDeviceTotalMem_v2, Size*, int)                                                           \
   X(cuDevicePrimaryCtxRetain, Handle*, int)                                                    \
@@ -178,9 +181,6 @@ std::string load_compiler();
 // These need the compiler, whose release they share.
 bool load_blas_lt();
 bool load_solver();
-
-// Whether this process is a fork of one that had started the driver.
-bool forked();
 
 // Throws a device or memory error unless the driver's call succeeded.
 void check(Status status, const char* doing);

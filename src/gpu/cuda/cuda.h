@@ -5,7 +5,7 @@
 
 namespace kiln::gpu::cuda {
 
-Dialect dialect();
+std::string dialect(const KernelParts& kernel, const Target& target);
 
 Survey survey();
 // For a device that the survey lists with no problem.

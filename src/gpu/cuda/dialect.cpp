@@ -9,8 +9,6 @@ constexpr const char* basics = R"(typedef unsigned u32;
 typedef unsigned long long u64;
 typedef int i32;
 typedef long long i64;
-#define uint32_t u32
-#define uint64_t u64
 #define INFINITY __int_as_float(0x7f800000)
 #define NAN __int_as_float(0x7fc00000)
 #define BLOCK blockIdx.x
@@ -29,7 +27,6 @@ template <class T, u32 at> struct Shared {
   T* operator+(u32 i) const { return (T*)(shared_memory + (at + i * (u32)sizeof(T))); }
   T& operator[](u32 i) const { return *(*this + i); }
 };
-#define SHARED(type, name, at) const Shared<type, at> name{}
 
 template <int n, class T> struct alignas(n * sizeof(T) < 16 ? n * sizeof(T) : 16) Run { T x[n]; };
 template <int n, class T> __forceinline__ void load(T* to, const T* from) {
@@ -47,7 +44,9 @@ template <int n, class T> __forceinline__ void store(const T* from, T* to) {
 
 constexpr const char* fetches =
     R"(template <int n, class T> __forceinline__ void fetch(T* to, const T* from, bool valid) {
-#if __CUDA_ARCH__ >= 800
+#ifndef __CUDA_ARCH__
+  *(Run<n, T>*)to = valid ? *(const Run<n, T>*)from : Run<n, T>{};
+#else
   const u32 near = (u32)__cvta_generic_to_shared(to);
   const u32 bytes = valid ? n * sizeof(T) : 0;
   if (n * sizeof(T) == 16) {
@@ -56,8 +55,6 @@ constexpr const char* fetches =
     asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(near), "l"(from), "r"(bytes),
                  "n"(n * sizeof(T)));
   }
-#else
-  *(Run<n, T>*)to = valid ? *(const Run<n, T>*)from : Run<n, T>{};
 #endif
 }
 #define FETCH(n, shared, i, memory, at, valid) \
@@ -120,30 +117,26 @@ OPERAND(bf16) OPERAND(f16)
 #endif
 )";
 
+}  // namespace
+
 // A kernel may be launched while the one before it still runs, and waits for that one here.
-std::string kernel(const std::string& functions, const std::vector<Parameter>& parameters,
-                   const std::string& body, Index resident_blocks) {
+std::string dialect(const KernelParts& kernel, const Target& /*target*/) {
   std::string list;
-  for (const Parameter& parameter : parameters) {
-    list += text(list.empty() ? "" : ", ", parameter.written ? "" : "const ",
-                 type_name(parameter.dtype), "* ", parameter.name);
-  }
-  const auto if_used = [&](const char* name, const char* definition) {
-    return body.find(name) == std::string::npos ? "" : definition;
-  };
-  return text(basics, if_used("FETCH", fetches), if_used("LAST_OF", tickets),
-              if_used("MULTIPLY", matrix_units), functions,
+  for (const auto& [name, dtype, written] : kernel.parameters)
+    list += text(list.empty() ? "" : ", ", written ? "" : "const ", type_name(dtype), "* ", name);
+  std::string shared;
+  for (const SharedArray& array : kernel.shared)
+    shared += text("const Shared<", type_name(array.dtype), ", ", array.offset, "> ", array.name,
+                   "{};\n");
+  return text(basics, kernel.uses("FETCH") ? fetches : "", kernel.uses("LAST_OF") ? tickets : "",
+              kernel.uses("MULTIPLY") ? matrix_units : "", kernel.functions,
               "extern \"C\" __global__ void __launch_bounds__(", block_threads, ", ",
-              resident_blocks, ") run(", list, R"() {
+              kernel.resident_blocks, ") run(", list, R"() {
 #if __CUDA_ARCH__ >= 900
 asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 )",
-              body, "}\n");
+              shared, kernel.body, "}\n");
 }
-
-}  // namespace
-
-Dialect dialect() { return {kernel}; }
 
 }  // namespace kiln::gpu::cuda

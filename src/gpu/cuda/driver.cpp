@@ -3,7 +3,6 @@
 #include "core/error.h"
 #include "gpu/cuda/cuda.h"
 #include "gpu/cuda/libraries.h"
-#include "gpu/cuda/staging.h"
 
 namespace kiln::gpu::cuda {
 namespace {
@@ -69,27 +68,29 @@ class CudaDriver : public Driver {
  public:
   explicit CudaDriver(int device)
       : architecture_(architecture_for(capability_of(device))),
-        target_{dialect(),
-                attribute(device, processor_count),
-                attribute(device, block_shared_bytes),
-                attribute(device, processor_shared_bytes),
-                32,
-                architecture_ >= 80,
-                has_double_units(device),
-                16,
-                256},
+        target_{.dialect = dialect,
+                .processors = attribute(device, processor_count),
+                .shared_bytes = attribute(device, block_shared_bytes),
+                .processor_shared_bytes = attribute(device, processor_shared_bytes),
+                .parameters = 256,
+                .doubles = true,
+                .subgroup = 32,
+                .fetches = architecture_ >= 80,
+                .matrix_units = architecture_ >= 80,
+                .double_units = has_double_units(device)},
         context_(primary_context(device)),
         stream_(new_stream(context_)),
-        staging_(stream_),
-        products_(stream_) {}
+        products_(stream_) {
+    for (Handle& event : marks_) check(api().cuEventCreate(&event, untimed_event), "starting");
+  }
 
   const Target& target() const override { return target_; }
 
-  MemoryFigures memory() override {
+  MemoryFigures memory(Index /*in_use*/) override {
     Size free = 0;
     Size total = 0;
     check(enter().cuMemGetInfo_v2(&free, &total), "reading its memory");
-    return {static_cast<Index>(free), static_cast<Index>(total)};
+    return {static_cast<Index>(free), static_cast<Index>(total), static_cast<Index>(total)};
   }
   std::uint64_t allocate(Index bytes) override {
     Pointer block = 0;
@@ -102,14 +103,22 @@ class CudaDriver : public Driver {
     if (settle()) api().cuMemFree_v2(block);
   }
 
-  void upload(Location to, Index bytes, const std::function<void(std::byte*)>& fill) override {
-    enter();
-    staging_.upload(address_of(to), bytes, fill);
+  std::byte* pin(Index bytes) override {
+    void* memory = nullptr;
+    check(enter().cuMemAllocHost_v2(&memory, bytes), "pinning host memory");
+    return static_cast<std::byte*>(memory);
   }
-  void download(Location from, Index bytes,
-                const std::function<void(std::span<const std::byte>, Index)>& take) override {
-    enter();
-    staging_.download(address_of(from), bytes, take);
+  void send(const std::byte* from, Location to, Index bytes) override {
+    check(enter().cuMemcpyHtoDAsync_v2(address_of(to), from, bytes, stream_), "copying");
+  }
+  void receive(Location from, std::byte* to, Index bytes) override {
+    check(enter().cuMemcpyDtoHAsync_v2(to, address_of(from), bytes, stream_), "copying");
+  }
+  void mark(int which) override {
+    check(enter().cuEventRecord(marks_.at(which), stream_), "copying");
+  }
+  void wait_for(int which) override {
+    check(enter().cuEventSynchronize(marks_.at(which)), "running kernels");
   }
   void copy(Location from, Location to, Index bytes) override {
     check(enter().cuMemcpyDtoDAsync_v2(address_of(to), address_of(from), bytes, stream_),
@@ -195,7 +204,7 @@ class CudaDriver : public Driver {
 
   // Another device, or another package, may have changed the thread's context.
   const Api& enter() const {
-    if (forked()) fail(ErrorKind::device, load_driver());
+    refuse_forks();
     check(api().cuCtxSetCurrent(context_), "starting");
     return api();
   }
@@ -254,7 +263,7 @@ class CudaDriver : public Driver {
   Target target_;
   Handle context_;
   Handle stream_;
-  Staging staging_;
+  std::array<Handle, marks> marks_{};
   Products products_;
 };
 
@@ -263,10 +272,15 @@ Description describe(int device) {
   check(api().cuDeviceTotalMem_v2(&bytes, device), "listing devices");
   const int capability = capability_of(device);
   const int lanes = capability >= 86 || capability / 10 == 5 || capability == 61 ? 128 : 64;
-  Description found{
-      model_of(device), static_cast<Index>(bytes),
-      2e-6 * lanes * attribute(device, processor_count) * attribute(device, clock_kilohertz),
-      load_compiler()};
+  std::string uuid(16, '\0');
+  check(api().cuDeviceGetUuid_v2(uuid.data(), device), "listing devices");
+  Description found{.model = model_of(device),
+                    .uuid = uuid,
+                    .memory_bytes = static_cast<Index>(bytes),
+                    .peak_gflops = 2e-6 * lanes * attribute(device, processor_count) *
+                                   attribute(device, clock_kilohertz),
+                    .doubles = true,
+                    .problem = load_compiler()};
   if (found.problem.empty() && architecture_for(capability) == 0) {
     found.problem =
         text("NVRTC ", api().compiler_version / 1000, " can't compile for compute capability ",

@@ -1,0 +1,175 @@
+// GLSL for the names in target.h. It has no pointers, so each array becomes a family of macros.
+#include <cctype>
+
+#include "gpu/source.h"
+#include "gpu/vulkan/vulkan.h"
+
+namespace kiln::gpu::vulkan {
+namespace {
+
+constexpr const char* basics = R"(#version 450
+#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
+$subgroups
+#define u32 uint
+#define u64 uint64_t
+#define i32 int
+#define i64 int64_t
+#define double float
+#define inline
+#define INFINITY uintBitsToFloat(0x7f800000u)
+#define NAN uintBitsToFloat(0x7fc00000u)
+#define BLOCK (gl_WorkGroupID.y * $grid_width + gl_WorkGroupID.x)
+#define THREAD gl_LocalInvocationID.x
+#define AS(type, x) type(x)
+#define UNROLL [[unroll]]
+#define UNROLL_BY(n) UNROLL_BY_##n
+#define UNROLL_BY_1 [[dont_unroll]]
+#define UNROLL_BY_2
+#define UNROLL_BY_4
+#define UNROLL_BY_8
+#define UNROLL_BY_9
+#define UNROLL_BY_16
+#define BARRIER { groupMemoryBarrier(); barrier(); }
+#define EXCHANGE(x, mask) subgroupShuffleXor(x, mask)
+#define SET_BITS(memory, i, bits) atomicOr(memory##_at(i), int(bits))
+#define COUNT_BITS(x) bitCount(x)
+
+#define LOAD(n, array, i, memory, at) LOAD_##n(array, i, memory, at)
+#define STORE(n, array, i, memory, at) STORE_##n(array, i, memory, at)
+#define LOAD_1(a, i, memory, at) a[i] = memory##_at(at)
+#define LOAD_2(a, i, memory, at) \
+  { memory##_pair run_ = memory##_two(at); a[i] = run_[0]; a[i + 1u] = run_[1]; }
+#define LOAD_4(a, i, memory, at) { memory##_quad run_ = memory##_four(at); \
+  a[i] = run_[0]; a[i + 1u] = run_[1]; a[i + 2u] = run_[2]; a[i + 3u] = run_[3]; }
+#define STORE_1(a, i, memory, at) memory##_at(at) = a[i]
+#define STORE_2(a, i, memory, at) memory##_put_two(at, memory##_pair(a[i], a[i + 1u]))
+#define STORE_4(a, i, memory, at) \
+  memory##_put_four(at, memory##_quad(a[i], a[i + 1u], a[i + 2u], a[i + 3u]))
+
+layout(local_size_x = $threads) in;
+layout(push_constant) uniform Pushed { u64 pushed[$pushed]; };
+layout(buffer_reference, std430, buffer_reference_align = 8) restrict readonly buffer Table {
+  u64 x[];
+};
+shared float floats[$floats];
+)";
+
+constexpr const char* tickets = R"(shared bool is_last;
+bool last_of(u32 blocks, Of_int counters, u32 i) {
+  memoryBarrierBuffer();
+  barrier();
+  if (THREAD == 0u) {
+    is_last = u32(atomicAdd(counters.x[i], 1)) == blocks - 1u;
+    if (is_last) atomicExchange(counters.x[i], 0);
+  }
+  memoryBarrier();
+  barrier();
+  bool answer = is_last;
+  barrier();
+  return answer;
+}
+#define LAST_OF(n, counter, i, unused) last_of(n, counter##_all, i)
+)";
+
+Blanks names_for(const std::string& name, DType dtype) {
+  const std::string vector =
+      dtype == DType::f32 ? "vec" : (dtype == DType::i32 ? "ivec" : "i64vec");
+  return {{"x", name},
+          {"T", dtype == DType::f32 ? "float" : (dtype == DType::i32 ? "int" : "int64_t")},
+          {"pair", vector + "2"},
+          {"quad", vector + "4"}};
+}
+
+// Blanks end at an underscore here, which `fill` would read as part of their names.
+std::string macros(std::string_view pattern, const Blanks& blanks) {
+  std::string code = fill(pattern, blanks);
+  std::erase(code, '`');
+  return code;
+}
+
+std::string buffer_types(DType dtype, bool coherent) {
+  const Blanks names = names_for("", dtype);
+  std::string code;
+  for (const auto& [type, width] : {std::pair{"T", 1}, {"pair", 2}, {"quad", 4}}) {
+    code += text("layout(buffer_reference, std430, buffer_reference_align = ",
+                 std::min<Index>(16, width * size_of(dtype)), ") ", coherent ? "coherent " : "",
+                 "buffer Of_", names.at(type), " { ", names.at(type), " x[]; };\n");
+  }
+  return code;
+}
+
+std::string parameter_macros(const Parameter& parameter, const std::string& address) {
+  Blanks names = names_for(parameter.name, parameter.dtype);
+  names["address"] = address;
+  return macros(R"(#define $x`_pair $pair
+#define $x`_quad $quad
+#define $x`_all Of_$T($address)
+#define $x`_at(i) $x`_all.x[u32(i)]
+#define $x`_two(i) Of_$pair($address).x[u32(i) / 2u]
+#define $x`_four(i) Of_$quad($address).x[u32(i) / 4u]
+#define $x`_put_two(i, run) $x`_two(i) = run
+#define $x`_put_four(i, run) $x`_four(i) = run
+)",
+                names);
+}
+
+// Arrays of different types can't overlap, so the few and small ones of integers stand apart.
+std::string shared_macros(const SharedArray& array) {
+  Blanks names = names_for(array.name, array.dtype);
+  names.insert({{"first", array.offset / 4}, {"count", array.count}});
+  return macros(text(array.dtype == DType::f32 ? "#define $x`_at(i) floats[$first + (i)]\n"
+                                               : "shared $T $x[$count];\n#define $x`_at(i) $x[i]\n",
+                     R"(#define $x`_pair $pair
+#define $x`_quad $quad
+#define $x`_two(i) $pair($x`_at(i), $x`_at(i + 1u))
+#define $x`_four(i) $quad($x`_two(i), $x`_two(i + 2u))
+#define $x`_put_two(i, run) { $x`_at(i) = run[0]; $x`_at(i + 1u) = run[1]; }
+#define $x`_put_four(i, run) { $x`_put_two(i, run.xy); $x`_put_two(i + 2u, run.zw); }
+)"),
+                names);
+}
+
+// Turns p1[i] and s1[i] into p1_at(i) and s1_at(i).
+std::string with_indexing_macros(const std::string& body) {
+  std::string code;
+  std::string closers;
+  for (const char next : body) {
+    if (next == '[') {
+      const std::size_t letter = code.find_last_not_of("0123456789");
+      const bool ours = letter + 1 < code.size() && (code[letter] == 'p' || code[letter] == 's') &&
+                        std::isalnum(code[letter - 1]) == 0;
+      code += ours ? "_at(" : "[";
+      closers += ours ? ')' : ']';
+    } else {
+      code += next == ']' ? closers.back() : next;
+      if (next == ']') closers.pop_back();
+    }
+  }
+  return code;
+}
+
+}  // namespace
+
+std::string dialect(const KernelParts& kernel, const Target& /*target*/) {
+  std::string source =
+      fill(basics,
+           {{"subgroups",
+             kernel.uses("EXCHANGE") ? "#extension GL_KHR_shader_subgroup_shuffle : require" : ""},
+            {"grid_width", grid_width},
+            {"threads", block_threads},
+            {"pushed", Index{pushed_parameters}},
+            {"floats", kernel.shared_bytes / 4 + 1}});
+  for (const DType dtype : {DType::f32, DType::i32, DType::i64})
+    source += buffer_types(dtype, kernel.uses("LAST_OF"));
+  const char* const addresses =
+      count(kernel.parameters) <= pushed_parameters ? "pushed[" : "Table(pushed[0]).x[";
+  for (int i = 0; i < count(kernel.parameters); ++i)
+    source += parameter_macros(kernel.parameters[i], text(addresses, i, "]"));
+  for (const SharedArray& array : kernel.shared) source += shared_macros(array);
+  return text(source, kernel.uses("LAST_OF") ? tickets : "", mathematics, kernel.functions,
+              "void main() {\n", with_indexing_macros(kernel.body), "}\n");
+}
+
+}  // namespace kiln::gpu::vulkan

@@ -1,0 +1,232 @@
+#include <bit>
+
+#include "core/error.h"
+#include "gpu/forks.h"
+#include "gpu/vulkan/pipelines.h"
+#include "gpu/vulkan/queue.h"
+#include "gpu/vulkan/vulkan.h"
+
+namespace kiln::gpu::vulkan {
+namespace {
+
+// The most that one command can write.
+constexpr Index table_bytes = 65536;
+
+struct Block {
+  Handle buffer = nullptr;
+  Handle memory = nullptr;
+  Bytes address = 0;
+};
+const Block& block_of(Location location) { return *std::bit_cast<const Block*>(location.block); }
+
+Target target_for(const Physical& device) {
+  const Index known =
+      device.nvidia.processors + device.amd.engines * device.amd.arrays * device.amd.units;
+  // A shader's subgroups may be as small as the device's smallest.
+  const Index subgroup = device.subgroups.least > 0 ? device.subgroups.least
+                                                    : std::min<Count>(device.later.subgroup, 4);
+  const bool shuffles = (device.later.subgroup_operations & subgroup_shuffle) != 0 &&
+                        (device.later.subgroup_stages & compute_stage) != 0 &&
+                        !is_switched_off("subgroups");
+  // The dialect keeps arrays of integers apart.
+  const Index shared = std::min<Index>(device.properties.shared_bytes,
+                                       is_switched_off("room") ? least_shared_bytes : 64 << 10) -
+                       4096;
+  return {.dialect = dialect,
+          .processors = known > 0 ? known : (device.properties.kind == discrete_gpu ? 32 : 8),
+          .shared_bytes = shared,
+          .processor_shared_bytes = 2 * shared,
+          .parameters = 256,
+          .subgroup = shuffles ? subgroup : 1};
+}
+
+class VulkanDriver : public Driver {
+ public:
+  explicit VulkanDriver(const Physical& physical)
+      : physical_(physical),
+        target_(target_for(physical)),
+        queue_(physical),
+        pipelines_(queue_.device()),
+        table_(needed_block(table_bytes, device_local)) {}
+
+  const Target& target() const override { return target_; }
+
+  MemoryFigures memory(Index in_use) override {
+    refuse_forks();
+    return physical_.memory_figures(in_use);
+  }
+  std::uint64_t allocate(Index bytes) override {
+    const Block block = new_block(bytes, device_local);
+    return block.buffer == nullptr ? 0 : std::bit_cast<std::uint64_t>(new Block(block));
+  }
+  void release(std::uint64_t handle) noexcept override {
+    const std::unique_ptr<const Block> block(&block_of({handle}));
+    try {
+      queue_.synchronize();
+      destroy(*block);
+    } catch (const Error&) {
+      // A lost device, or the parent's, has nothing to give back.
+    }
+  }
+
+  // Reading memory that the host doesn't cache is very slow.
+  std::byte* pin(Index bytes) override {
+    const bool cached = physical_.memory_kind(host_coherent | host_cached) >= 0;
+    pinned_ = needed_block(bytes, host_coherent | (cached ? host_cached : 0));
+    void* mapped = nullptr;
+    check(api().vkMapMemory(queue_.device(), pinned_.memory, 0, bytes, 0, &mapped),
+          "pinning host memory");
+    return mapped_ = static_cast<std::byte*>(mapped);
+  }
+  void send(const std::byte* from, Location to, Index bytes) override {
+    transfer(pinned_, from - mapped_, block_of(to), to.offset, bytes);
+  }
+  void receive(Location from, std::byte* to, Index bytes) override {
+    transfer(block_of(from), from.offset, pinned_, to - mapped_, bytes);
+  }
+  void mark(int which) override { queue_.mark(which); }
+  void wait_for(int which) override { queue_.wait_for(which); }
+  void copy(Location from, Location to, Index bytes) override {
+    transfer(block_of(from), from.offset, block_of(to), to.offset, bytes);
+  }
+  void zero(Location to, Index bytes) override {
+    Handle commands = queue_.next_commands();
+    api().vkCmdFillBuffer(commands, block_of(to).buffer, to.offset, bytes, 0);
+    add_barrier(commands);
+  }
+
+  std::string compiler() const override {
+    const Properties& device = physical_.properties;
+    return text("Vulkan driver ", device.driver_version, " for ", device.name);
+  }
+  std::string compile(const std::string& source) const override {
+    refuse_forks();
+    return pipelines_.compile(source);
+  }
+  std::unique_ptr<Module> load(const std::string& binary, Index /*shared_bytes*/) override {
+    refuse_forks();
+    return std::make_unique<Loaded>(queue_, pipelines_.load(binary));
+  }
+
+  std::unique_ptr<Recording> record(std::vector<Dispatch> dispatches) override {
+    Handle commands = queue_.record([&](Handle to) {
+      for (std::span<const Dispatch> rest = dispatches; !rest.empty();)
+        rest = rest.subspan(add_some(to, rest));
+    });
+    return std::make_unique<Recorded>(queue_, commands, count(dispatches));
+  }
+  void submit(Recording& recording) override {
+    const auto& recorded = static_cast<Recorded&>(recording);
+    queue_.run(recorded.commands, recorded.launches);
+  }
+  void synchronize() override { queue_.synchronize(); }
+
+ private:
+  struct Loaded : Module {
+    Loaded(Queue& queue, Handle pipeline) : queue(queue), pipeline(pipeline) {}
+    ~Loaded() override {
+      queue.when_idle([device = queue.device(), unused = pipeline] {
+        api().vkDestroyPipeline(device, unused, nullptr);
+      });
+    }
+    Queue& queue;
+    Handle pipeline;
+  };
+  struct Recorded : Recording {
+    Recorded(Queue& queue, Handle commands, Index launches)
+        : queue(queue), commands(commands), launches(launches) {}
+    ~Recorded() override { queue.discard(commands); }
+    Queue& queue;
+    Handle commands;
+    Index launches;
+  };
+
+  // Empty if there is no room.
+  Block new_block(Index bytes, Count flags) const {
+    refuse_forks();
+    const Api& vk = api();
+    Handle device = queue_.device();
+    Block block;
+    const NewBuffer buffer{.bytes = static_cast<Bytes>(bytes), .uses = buffer_uses};
+    Status status = vk.vkCreateBuffer(device, &buffer, nullptr, &block.buffer);
+    if (status == 0) {
+      Needs needs{};
+      vk.vkGetBufferMemoryRequirements(device, block.buffer, &needs);
+      MemoryFlags addressed{.flags = addressed_memory};
+      const int kind = physical_.memory_kind(flags, needs.kinds);
+      const NewMemory memory{
+          .next = &addressed, .bytes = needs.bytes, .kind = static_cast<Count>(kind)};
+      status = kind < 0 ? no_device_memory
+                        : vk.vkAllocateMemory(device, &memory, nullptr, &block.memory);
+    }
+    if (status == 0) status = vk.vkBindBufferMemory(device, block.buffer, block.memory, 0);
+    if (status != 0) destroy(block);
+    if (status == no_device_memory || status == no_host_memory || status == too_many_objects)
+      return {};
+    check(status, "allocating");
+    const AddressQuery query{.buffer = block.buffer};
+    block.address = vk.vkGetBufferDeviceAddress(device, &query);
+    return block;
+  }
+  Block needed_block(Index bytes, Count flags) const {
+    const Block block = new_block(bytes, flags);
+    if (block.buffer == nullptr) check(no_device_memory, "starting");
+    return block;
+  }
+  void destroy(const Block& block) const {
+    api().vkDestroyBuffer(queue_.device(), block.buffer, nullptr);
+    api().vkFreeMemory(queue_.device(), block.memory, nullptr);
+  }
+
+  void transfer(const Block& from, Bytes from_offset, const Block& to, Bytes to_offset,
+                Bytes bytes) {
+    Handle commands = queue_.next_commands();
+    const Region region{from_offset, to_offset, bytes};
+    api().vkCmdCopyBuffer(commands, from.buffer, to.buffer, 1, &region);
+    add_barrier(commands, &to == &pinned_);
+  }
+
+  // Adds as many dispatches as one table of addresses can serve, and returns their number.
+  int add_some(Handle commands, std::span<const Dispatch> dispatches) const {
+    std::vector<Bytes> table;
+    std::vector<std::vector<Bytes>> pushed;
+    for (const Dispatch& dispatch : dispatches) {
+      if ((count(table) + count(dispatch.parameters)) * Index{sizeof(Bytes)} > table_bytes) break;
+      std::vector<Bytes>& own = pushed.emplace_back();
+      const bool fits = count(dispatch.parameters) <= pushed_parameters;
+      if (!fits) own.push_back(table_.address + table.size() * sizeof(Bytes));
+      for (const Location& location : dispatch.parameters)
+        (fits ? own : table).push_back(block_of(location).address + location.offset);
+      own.resize(pushed_parameters);
+    }
+    const Api& vk = api();
+    if (!table.empty()) {
+      vk.vkCmdUpdateBuffer(commands, table_.buffer, 0, table.size() * sizeof(Bytes), table.data());
+      add_barrier(commands);
+    }
+    for (int i = 0; i < count(pushed); ++i) {
+      const Index blocks = dispatches[i].blocks;
+      vk.vkCmdBindPipeline(commands, compute_pipeline,
+                           static_cast<const Loaded*>(dispatches[i].module)->pipeline);
+      vk.vkCmdPushConstants(commands, pipelines_.layout(), compute_stage, 0,
+                            pushed_parameters * sizeof(Bytes), pushed[i].data());
+      vk.vkCmdDispatch(commands, std::min(blocks, grid_width), ceil_div(blocks, grid_width), 1);
+      add_barrier(commands);
+    }
+    return count(pushed);
+  }
+
+  const Physical& physical_;
+  Target target_;
+  Queue queue_;
+  Pipelines pipelines_;
+  Block table_;
+  Block pinned_;
+  std::byte* mapped_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Driver> open(int index) { return std::make_unique<VulkanDriver>(physical(index)); }
+
+}  // namespace kiln::gpu::vulkan

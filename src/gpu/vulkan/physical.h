@@ -1,0 +1,34 @@
+// What the survey learns of a device.
+#pragma once
+
+#include <set>
+
+#include "gpu/driver.h"
+#include "gpu/vulkan/api.h"
+
+namespace kiln::gpu::vulkan {
+
+struct Physical {
+  explicit Physical(Handle handle);
+
+  Handle handle;
+  std::set<std::string> extensions;
+  // Those of an extension are zeros without it.
+  Properties properties;
+  LaterProperties later;
+  SubgroupSizes subgroups;
+  NvidiaCores nvidia;
+  AmdCores amd;
+  MemoryProperties memory;
+  // The first that computes, or -1.
+  int queue_family = -1;
+  bool has_addresses = false;
+
+  // The first kind of memory that has all the `flags` and is among the bits of `allowed`, or -1.
+  int memory_kind(Count flags, Count allowed = ~0U) const;
+  MemoryFigures memory_figures(Index in_use) const;
+};
+
+const Physical& physical(int index);
+
+}  // namespace kiln::gpu::vulkan
