@@ -24,12 +24,16 @@ cpp_list_gpus <- function() {
   .Call(`_kiln_cpp_list_gpus`)
 }
 
+cpp_vulkan_devices <- function() {
+  .Call(`_kiln_cpp_vulkan_devices`)
+}
+
 cpp_find_device <- function(name) {
   .Call(`_kiln_cpp_find_device`, name)
 }
 
-cpp_quickest_device <- function(flops, submissions, bytes) {
-  .Call(`_kiln_cpp_quickest_device`, flops, submissions, bytes)
+cpp_quickest_device <- function(flops, submissions, bytes, doubles) {
+  .Call(`_kiln_cpp_quickest_device`, flops, submissions, bytes, doubles)
 }
 
 cpp_gpu_memory <- function(release) {

@@ -2,6 +2,9 @@ gpu_backends <- c("cuda", "vulkan", "opencl")
 
 # The name in lower case. A GPU that is asked for must exist, so that the error comes at once.
 check_backend <- function(backend, arg = "backend") {
+  if (inherits(backend, "ggml_backend")) {
+    backend <- unclass(backend)
+  }
   numbered <- rlang::is_string(backend) && grepl(":[0-9]{1,4}$", backend)
   backend <- if (numbered) {
     kind <- check_choice(sub(":[0-9]+$", "", backend), gpu_backends, arg)
@@ -51,18 +54,20 @@ rows_to_frame <- function(rows) do.call(rbind, lapply(rows, as.data.frame))
 #' @section Naming a device:
 #' Wherever there is a `backend` or `device` argument:
 #' * `"cpu"` is the processor.
-#' * `"gpu"` is the fastest GPU, `"cuda"` the fastest of NVIDIA's, and `"cuda:0"` the first of
-#'   those. A device that is named runs the work or gives an error.
+#' * `"gpu"` is the fastest GPU, through its fastest back end: CUDA, then Vulkan, then OpenCL.
+#' * `"cuda"`, `"vulkan"` and `"opencl"` are the fastest device of that back end, and `"cuda:0"` and
+#'   the like count from its first. Only these names reach a software driver. A device that is named
+#'   runs the work or gives an error.
 #' * `"auto"` takes a GPU for a job that it would finish sooner, counting about two seconds to start
 #'   and compile. The choice depends only on the job's size, the threads and the devices.
 #'
 #' Once a process has used or listed a GPU, its forks can't use one. Socket workers can.
 #' @param release Whether to collect garbage, give cached memory back to the driver, and start a new
 #'   peak.
-#' @return Data frames. `kiln_devices()` has `device`, `description`, `memory` in bytes, the peak
-#'   `gflops` of a GPU in single precision, `usable` and `problem`. `kiln_memory()` has the bytes
-#'   `used`, `cached` for reuse and used at the `peak`, the device's `free` and `total` bytes, and
-#'   the kernel `launches` so far.
+#' @return Data frames. `kiln_devices()` has `device`, `description`, `kind`, `memory` in bytes, the
+#'   peak `gflops` in single precision if known, the device's other names as `also`, `usable` and
+#'   `problem`. `kiln_memory()` has the bytes `used`, `cached` for reuse and used at the `peak`, the
+#'   device's `free` and `total` bytes, and the kernel `launches` so far.
 #' @examples
 #' kiln_devices()
 #' kiln_memory()
@@ -97,7 +102,7 @@ kiln_memory <- function(release = FALSE) {
     gc()
   }
   none <- numeric()
-  rows_to_frame(cpp_gpu_memory(release)) %||%
+  rows_to_frame(cpp_gpu_memory(if (release) "all" else "none")) %||%
     data.frame(
       device = character(), used = none, cached = none, peak = none, free = none, total = none,
       launches = none

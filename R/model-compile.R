@@ -35,7 +35,7 @@ is_classification <- function(loss) endsWith(loss, "crossentropy")
 #'   function. For several outputs, one for all or one for each.
 #' @param metrics Any of `"accuracy"`, `"mae"`, `"mse"`, `"rmse"` and `"auc"` (two classes), and
 #'   named functions. Accuracy is always reported, as `NA` for a regression on one column.
-#' @param backend `"auto"`, `"cpu"`, `"gpu"`, `"cuda"` or `"cuda:1"`; see [kiln_devices()].
+#' @param backend `"auto"`, `"cpu"`, `"gpu"`, or a name such as `"cuda:1"`; see [kiln_devices()].
 #' @param learning_rate The size of each step.
 #' @param weight_decay `"adamw"` shrinks each weight by `learning_rate * weight_decay`. The others
 #'   add `weight_decay * weight` to the gradient.
@@ -162,9 +162,9 @@ compile.ggml_model <- function(
 #'
 #' @param object A compiled model, or the engine's fit from parsnip or mlr3.
 #' @param verbose Whether to give details.
-#' @return `"cpu"` or `"cuda"`; for `"auto"`, that of the latest fit. With `verbose`, a list of
-#'   `requested`, `used`, the exact `device`, and `fallback`: whether the model asks for a GPU that
-#'   this machine lacks, and so predicts without it.
+#' @return `"cpu"` or a GPU's back end; for `"auto"`, that of the latest fit. With `verbose`, a list
+#'   of `requested`, `used`, the exact `device`, and `fallback`: whether the model asks for a GPU
+#'   that this machine lacks, and so predicts without it.
 #' @examples
 #' ggml_model_backend(ggml_compile(ggml_default_mlp(4, 3)))
 #' @export

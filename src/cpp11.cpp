@@ -49,6 +49,13 @@ extern "C" SEXP _kiln_cpp_list_gpus() {
   END_CPP11
 }
 // entry_devices.cpp
+cpp11::list cpp_vulkan_devices();
+extern "C" SEXP _kiln_cpp_vulkan_devices() {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_vulkan_devices());
+  END_CPP11
+}
+// entry_devices.cpp
 std::string cpp_find_device(std::string name);
 extern "C" SEXP _kiln_cpp_find_device(SEXP name) {
   BEGIN_CPP11
@@ -56,17 +63,17 @@ extern "C" SEXP _kiln_cpp_find_device(SEXP name) {
   END_CPP11
 }
 // entry_devices.cpp
-std::string cpp_quickest_device(double flops, double submissions, double bytes);
-extern "C" SEXP _kiln_cpp_quickest_device(SEXP flops, SEXP submissions, SEXP bytes) {
+std::string cpp_quickest_device(double flops, double submissions, double bytes, bool doubles);
+extern "C" SEXP _kiln_cpp_quickest_device(SEXP flops, SEXP submissions, SEXP bytes, SEXP doubles) {
   BEGIN_CPP11
-    return cpp11::as_sexp(cpp_quickest_device(cpp11::as_cpp<cpp11::decay_t<double>>(flops), cpp11::as_cpp<cpp11::decay_t<double>>(submissions), cpp11::as_cpp<cpp11::decay_t<double>>(bytes)));
+    return cpp11::as_sexp(cpp_quickest_device(cpp11::as_cpp<cpp11::decay_t<double>>(flops), cpp11::as_cpp<cpp11::decay_t<double>>(submissions), cpp11::as_cpp<cpp11::decay_t<double>>(bytes), cpp11::as_cpp<cpp11::decay_t<bool>>(doubles)));
   END_CPP11
 }
 // entry_devices.cpp
-cpp11::list cpp_gpu_memory(bool release);
+cpp11::list cpp_gpu_memory(std::string release);
 extern "C" SEXP _kiln_cpp_gpu_memory(SEXP release) {
   BEGIN_CPP11
-    return cpp11::as_sexp(cpp_gpu_memory(cpp11::as_cpp<cpp11::decay_t<bool>>(release)));
+    return cpp11::as_sexp(cpp_gpu_memory(cpp11::as_cpp<cpp11::decay_t<std::string>>(release)));
   END_CPP11
 }
 // entry_export.cpp
@@ -336,7 +343,7 @@ static const R_CallMethodDef CallEntries[] = {
     {"_kiln_cpp_optimizer_controls", (DL_FUNC) &_kiln_cpp_optimizer_controls, 3},
     {"_kiln_cpp_peak_gflops",        (DL_FUNC) &_kiln_cpp_peak_gflops,        0},
     {"_kiln_cpp_predict",            (DL_FUNC) &_kiln_cpp_predict,            4},
-    {"_kiln_cpp_quickest_device",    (DL_FUNC) &_kiln_cpp_quickest_device,    3},
+    {"_kiln_cpp_quickest_device",    (DL_FUNC) &_kiln_cpp_quickest_device,    4},
     {"_kiln_cpp_release",            (DL_FUNC) &_kiln_cpp_release,            1},
     {"_kiln_cpp_run",                (DL_FUNC) &_kiln_cpp_run,                2},
     {"_kiln_cpp_session",            (DL_FUNC) &_kiln_cpp_session,            4},
@@ -353,6 +360,7 @@ static const R_CallMethodDef CallEntries[] = {
     {"_kiln_cpp_tape",               (DL_FUNC) &_kiln_cpp_tape,               0},
     {"_kiln_cpp_tensor",             (DL_FUNC) &_kiln_cpp_tensor,             1},
     {"_kiln_cpp_thread_count",       (DL_FUNC) &_kiln_cpp_thread_count,       0},
+    {"_kiln_cpp_vulkan_devices",     (DL_FUNC) &_kiln_cpp_vulkan_devices,     0},
     {NULL, NULL, 0}
 };
 }

@@ -1,6 +1,9 @@
 // Entry points for finding devices, and for their memory and cache.
 #include "gpu/devices.h"
+#include "gpu/forks.h"
 #include "gpu/kernel_cache.h"
+#include "gpu/vulkan/physical.h"
+#include "gpu/vulkan/vulkan.h"
 #include "r/bridge.h"
 
 using namespace kiln;
@@ -27,6 +30,39 @@ using namespace cpp11::literals;
   });
 }
 
+[[cpp11::register]] cpp11::list cpp_vulkan_devices() {
+  namespace vk = gpu::vulkan;
+  return r::guarded([]() -> cpp11::list {
+    cpp11::writable::list rows;
+    if (gpu::forked()) return rows;
+    for (const gpu::Description& found : vk::survey().devices) {
+      const vk::Physical& device = vk::physical(static_cast<int>(rows.size()));
+      const gpu::MemoryFigures memory = device.memory_figures(0);
+      const Index subgroup = device.later.subgroup;
+      const vk::Count* const matrix = device.matrix.extents;
+      rows.push_back(cpp11::writable::list(
+          {"name"_nm = found.model,
+           "usable_gpu"_nm =
+               found.problem.empty() && found.kind != gpu::Description::Kind::software,
+           "free"_nm = static_cast<double>(memory.free),
+           "total"_nm = static_cast<double>(memory.total),
+           "extensions"_nm =
+               std::vector<std::string>(device.extensions.begin(), device.extensions.end()),
+           "vendor"_nm = r::integers({device.properties.vendor}), "f16"_nm = device.has_f16,
+           "matrix"_nm = r::integers({matrix[0], matrix[1], matrix[2]}),
+           "subgroup"_nm = r::integers({subgroup}),
+           "subgroups"_nm = r::integers(device.subgroups.least > 0
+                                            ? Shape{device.subgroups.least, device.subgroups.most}
+                                            : Shape{subgroup, subgroup}),
+           "shuffles"_nm = device.subgroups_can(vk::subgroup_shuffle),
+           "votes"_nm = device.subgroups_can(vk::subgroup_vote),
+           "wavefronts"_nm = r::integers({device.amd.wavefronts}),
+           "pushed_bytes"_nm = r::integers({device.properties.pushed_bytes})}));
+    }
+    return rows;
+  });
+}
+
 // The exact name of the device that `name` stands for.
 [[cpp11::register]] std::string cpp_find_device(std::string name) {
   return r::guarded([&] { return public_name(find_device(name)); });
@@ -39,13 +75,14 @@ using namespace cpp11::literals;
   });
 }
 
-[[cpp11::register]] cpp11::list cpp_gpu_memory(bool release) {
+// `release` is the device whose cached memory goes back, "all" or "none".
+[[cpp11::register]] cpp11::list cpp_gpu_memory(std::string release) {
   return r::guarded([&]() -> cpp11::list {
     cpp11::writable::list rows;
     for (gpu::GpuDevice* device : open_gpus()) {
       gpu::MemoryPool& pool = device->pool();
       const Index peak = pool.peak_bytes();
-      if (release) pool.release_cached();
+      if (release == "all" || release == device->name()) pool.release_cached();
       const gpu::MemoryFigures memory = device->memory();
       const auto real = [](Index number) { return static_cast<double>(number); };
       rows.push_back(

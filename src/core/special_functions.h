@@ -56,8 +56,9 @@ inline double polygamma(double x, double n) {
 inline double log_normal_cdf(double x) {
   const double z = x / 1.4142135623730951;
   if (x > 0) return log1p(-0.5 * erfc(z));
-  if (!(x < -30)) return log(0.5 * erfc(-z));
-  // The asymptotic series 7.12.1, where erfc would soon underflow.
+  const double tail = 0.5 * erfc(-z);
+  if (!(x < -30) && tail * 1e-8 != 0) return log(tail);
+  // The asymptotic series 7.12.1, where erfc would soon underflow. On some devices a double is a float.
   double series = 1;
   for (int k = 13; k >= 1; k -= 2) series = 1 - k * series / (x * x);
   return -0.5 * x * x - log(-x * 2.5066282746310002 / series);

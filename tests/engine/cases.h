@@ -24,4 +24,12 @@ std::vector<Numbers> expected_for(const Case& test, const std::vector<Numbers>& 
 void check_close(const std::vector<Numbers>& actual, const std::vector<Numbers>& expected,
                  double tolerance);
 
+struct Allowance {
+  double relative;
+  double absolute;
+};
+// Each function of one operand against the C library's, from tiny to large, with infinities and
+// NaN.
+void check_functions(Device& device, DType dtype, Allowance (*allowed)(Fn));
+
 }  // namespace kiln::test

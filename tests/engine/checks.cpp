@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "cases.h"
 #include "cpu/cpu_device.h"
 #include "graph/autodiff.h"
@@ -43,6 +45,37 @@ std::vector<Numbers> expected_for(const Case& test, const std::vector<Numbers>& 
   const Case::Build& definition = test.definition ? test.definition : test.build;
   expected[0] = run_reference(graph_for(test, definition, DType::f64, false), inputs)[0];
   return expected;
+}
+
+void check_functions(Device& device, DType dtype, Allowance (*allowed)(Fn)) {
+  Numbers points{0, INFINITY, -INFINITY, NAN, 88.5, 709.5, 1, -1};
+  for (int i = -2000; i < 500; ++i)
+    points.push_back(static_cast<float>(std::pow(1.02, i) * (i % 2 == 0 ? 1 : -1)));
+  Graph graph;
+  const Value x = graph.argument({dtype, {count(points)}});
+  std::vector<Fn> functions;
+  for (int index = 0; index < function_count; ++index) {
+    if (const auto fn = static_cast<Fn>(index); arity_of(fn) == 1) {
+      functions.push_back(fn);
+      graph.output(apply(fn, {x}));
+    }
+  }
+  const std::vector<Numbers> results = run(graph, {points}, device);
+  for (int index = 0; index < count(functions); ++index) {
+    const Fn fn = functions[index];
+    std::string wrong;
+    for (int i = 0; i < count(points) && wrong.size() < 200; ++i) {
+      const double actual = results[index][i];
+      double exact = evaluate(fn, points[i]);
+      if (dtype == DType::f32) exact = static_cast<float>(exact);
+      const bool close = std::isfinite(exact) &&
+                         std::fabs(actual - exact) <=
+                             allowed(fn).relative * std::fabs(exact) + allowed(fn).absolute;
+      if (!close && actual != exact && !(std::isnan(exact) && std::isnan(actual)))
+        wrong += text(" ", points[i], " gives ", actual, ", not ", exact, ";");
+    }
+    CHECK_MESSAGE(wrong.empty(), text(name_of(fn), " ", name_of(dtype), " ", device.name(), wrong));
+  }
 }
 
 }  // namespace kiln::test

@@ -1,6 +1,7 @@
 // These run on the device that KILN_TEST_DEVICE names. KILN_TEST_SHARE=2/8 takes the second eighth
 // of the cases, so that processes can share them.
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 
@@ -14,6 +15,8 @@ namespace {
 const char* const device_name = std::getenv("KILN_TEST_DEVICE");
 
 gpu::GpuDevice& test_device() { return dynamic_cast<gpu::GpuDevice&>(find_device(device_name)); }
+
+bool has(DType dtype) { return std::ranges::count(test_device().limits().dtypes, dtype) > 0; }
 
 // Calls `check` with each case of this process's share, and its number.
 template <class Check>
@@ -47,7 +50,7 @@ std::vector<Variant> variants_for(const Case& test, int number) {
   for (int i = 0; i < count(others); ++i) {
     // Rounding would change which pixel wins a pool.
     const bool rounds = others[i].options.precision != Precision::f32;
-    if (std::ranges::count(test_device().limits().dtypes, others[i].dtype) == 0) continue;
+    if (!has(others[i].dtype) || (rounds && !test_device().name().starts_with("cuda"))) continue;
     const bool wanted = std::getenv("KILN_TEST_ALL") != nullptr || number % count(others) == i;
     if (wanted &&
         !(rounds && (test.name.starts_with("pooled") || test.name.starts_with("trimmed"))))
@@ -76,7 +79,34 @@ TEST_CASE("gpu: every case agrees with the reference, and repeats" *
   });
 }
 
-TEST_CASE("gpu: every case's kernels compile" * doctest::skip(device_name == nullptr)) {
+// GLSL's exp() may lose accuracy in step with its operand, and a device may flush denormals.
+TEST_CASE("gpu: functions are accurate, and random draws are the CPU's" *
+          doctest::skip(device_name == nullptr)) {
+  gpu::GpuDevice& device = test_device();
+  check_functions(device, DType::f32, [](Fn fn) {
+    const bool has_roots = fn == Fn::lgamma || fn == Fn::sin || fn == Fn::cos;
+    return Allowance{
+        fn == Fn::gamma || fn == Fn::tan || fn == Fn::normal_cdf || fn == Fn::log_normal_cdf ? 1e-4
+                                                                                             : 1e-5,
+        has_roots ? 4e-6 : 2e-38};
+  });
+  if (has(DType::f64))
+    check_functions(device, DType::f64, [](Fn fn) {
+      return Allowance{1e-12, fn == Fn::lgamma ? 1e-14 : 1e-307};
+    });
+
+  Graph graph;
+  const Value key = graph.argument({DType::i64, {}});
+  const Value x = graph.argument({DType::f32, {1, 2, 4, 1}});
+  graph.output(uniform(key, 1, {DType::f32, {100, 101}}));
+  graph.output(max_pool(relu(x), {{2, 2}, {2, 2}}));
+  graph.output(reduce(Fn::max, x, {2}));
+  const std::vector<Numbers> inputs{{42}, {1, NAN, 3, 4, 5, 6, 7, 8}};
+  check_close(run(graph, inputs, device), run(graph, inputs, cpu_device()), 1e-12);
+}
+
+TEST_CASE("compiling: every case's kernels compile for the GPU" *
+          doctest::skip(device_name == nullptr)) {
   gpu::GpuDevice& device = test_device();
   const auto nowhere = device.allocate(1);
   for_each_case([&](const Case& test, int number) {

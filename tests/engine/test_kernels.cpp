@@ -119,33 +119,12 @@ TEST_CASE("every gradient agrees with finite differences") {
 }
 
 TEST_CASE("functions are accurate over their whole range, with infinities and NaN") {
-  Numbers points{0, INFINITY, -INFINITY, NAN, 88.5, 709.5, 1};
-  for (int i = -2000; i < 500; ++i) {
-    points.push_back(static_cast<float>(std::pow(1.02, i) * (i % 2 == 0 ? 1 : -1)));
-  }
-  for (int index = 0; index < function_count; ++index) {
-    const auto fn = static_cast<Fn>(index);
-    if (arity_of(fn) > 1) continue;
-    for (const DType dtype : {DType::f32, DType::f64}) {
-      Graph graph;
-      graph.output(apply(fn, {graph.argument({dtype, {count(points)}})}));
-      const bool single = dtype == DType::f32;
-      const double tolerance = single ? (fn == Fn::normal_cdf ? 1e-5 : 4e-7) : 1e-15;
-      for (const cpu::InstructionSet* set : cpu::supported_instruction_sets()) {
-        const Numbers actual = run(graph, {points}, *make_cpu_device(*set))[0];
-        int wrong = 0;
-        for (int i = 0; i < count(points); ++i) {
-          double exact = evaluate(fn, points[i]);
-          if (single) exact = static_cast<float>(exact);
-          const double allowed = tolerance * std::fabs(exact) + (single ? 1e-38 : 1e-307);
-          const bool same = actual[i] == exact || (std::isnan(exact) && std::isnan(actual[i]));
-          wrong +=
-              same || (std::isfinite(exact) && std::fabs(actual[i] - exact) <= allowed) ? 0 : 1;
-        }
-        INFO(text(name_of(fn), " ", name_of(dtype), " ", set->name));
-        CHECK(wrong == 0);
-      }
-    }
+  for (const cpu::InstructionSet* set : cpu::supported_instruction_sets()) {
+    const auto device = make_cpu_device(*set);
+    check_functions(*device, DType::f32, [](Fn fn) {
+      return Allowance{fn == Fn::normal_cdf ? 1e-5 : 4e-7, 1e-38};
+    });
+    check_functions(*device, DType::f64, [](Fn) { return Allowance{1e-15, 1e-307}; });
   }
 }
 

@@ -1,5 +1,5 @@
 // What kiln uses of NVIDIA's interfaces, so that building needs none of their headers.
-// tests/cuda/declarations.cpp checks each name here against those.
+// tests/drivers/declarations.cpp checks each name here against those.
 #pragma once
 
 #include <cstddef>

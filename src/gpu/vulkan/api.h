@@ -27,6 +27,8 @@ using Names = const char* const*;
   X(compute_queue,         2,        VK_QUEUE_COMPUTE_BIT)                                        \
   X(compute_stage,         0x20,     VK_SHADER_STAGE_COMPUTE_BIT)                                 \
   X(subgroup_shuffle,      0x10,     VK_SUBGROUP_FEATURE_SHUFFLE_BIT)                             \
+  X(subgroup_vote,         2,        VK_SUBGROUP_FEATURE_VOTE_BIT)                                \
+  X(f16_component,         0,        VK_COMPONENT_TYPE_FLOAT16_KHR)                               \
   X(int64_feature,         40,       offsetof(VkPhysicalDeviceFeatures, shaderInt64) / 4)         \
   X(device_local,          1,        VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)                         \
   X(host_coherent,         6,        VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT |                        \
@@ -95,13 +97,18 @@ using Names = const char* const*;
   X(Features, VkPhysicalDeviceFeatures2, 1000059000, PHYSICAL_DEVICE_FEATURES_2, Count has[55]{};) \
   X(Properties, VkPhysicalDeviceProperties2, 1000059001, PHYSICAL_DEVICE_PROPERTIES_2,            \
     Count api_version{}; Count driver_version{}; Count vendor{}; Count id{}; Count kind{};        \
-    char name[256]{}; char cache_uuid[16]{}; Bytes unused[27]{}; Count shared_bytes{};            \
+    char name[256]{}; char cache_uuid[16]{}; Bytes unused[4]{}; Count pushed_bytes{};             \
+    Count more_unused[45]{}; Count shared_bytes{};                                                \
     Count grid[3]{}; Count threads{}; Count threads_along[3]{}; Bytes also_unused[35]{};)         \
   X(MemoryProperties, VkPhysicalDeviceMemoryProperties2, 1000059006,                              \
     PHYSICAL_DEVICE_MEMORY_PROPERTIES_2,                                                          \
     Count kind_count{}; MemoryKind kinds[32]{}; Count heap_count{}; Heap heaps[16]{};)            \
   X(MemoryFlags, VkMemoryAllocateFlagsInfo, 1000060000, MEMORY_ALLOCATE_FLAGS_INFO,               \
     Count flags{}; Count devices{};)                                                              \
+  X(HalfFeatures, VkPhysicalDeviceShaderFloat16Int8Features, 1000082000,                          \
+    PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES, Count f16{}; Count i8{};)                       \
+  X(MatrixShape, VkCooperativeMatrixPropertiesKHR, 1000506001, COOPERATIVE_MATRIX_PROPERTIES_KHR, \
+    Count extents[3]{}; Count types[4]{}; Count unused[2]{};)                                     \
   X(NvidiaCores, VkPhysicalDeviceShaderSMBuiltinsPropertiesNV, 1000154001,                        \
     PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV, Count processors{}; Count warps{};)         \
   X(AmdCores, VkPhysicalDeviceShaderCorePropertiesAMD, 1000185000,                                \
@@ -135,6 +142,7 @@ KILN_VULKAN_STRUCTURES(KILN_ROW)
 #define KILN_VULKAN(X)                                                                            \
   X(vkEnumerateInstanceExtensionProperties, Status, const char*, Count*, Extension*)              \
   X(vkCreateInstance, Status, const NewInstance*, void*, Handle*)                                 \
+  X(vkGetInstanceProcAddr, void*, Handle, const char*)                                            \
   X(vkEnumeratePhysicalDevices, Status, Handle, Count*, Handle*)                                  \
   X(vkEnumerateDeviceExtensionProperties, Status, Handle, const char*, Count*, Extension*)        \
   X(vkGetPhysicalDeviceProperties2, void, Handle, Properties*)                                    \

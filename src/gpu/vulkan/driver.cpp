@@ -25,9 +25,7 @@ Target target_for(const Physical& device) {
   // A shader's subgroups may be as small as the device's smallest.
   const Index subgroup = device.subgroups.least > 0 ? device.subgroups.least
                                                     : std::min<Count>(device.later.subgroup, 4);
-  const bool shuffles = (device.later.subgroup_operations & subgroup_shuffle) != 0 &&
-                        (device.later.subgroup_stages & compute_stage) != 0 &&
-                        !is_switched_off("subgroups");
+  const bool shuffles = device.subgroups_can(subgroup_shuffle) && !is_switched_off("subgroups");
   // The dialect keeps arrays of integers apart.
   const Index shared = std::min<Index>(device.properties.shared_bytes,
                                        is_switched_off("room") ? least_shared_bytes : 64 << 10) -

@@ -23,7 +23,14 @@ struct Physical {
   // The first that computes, or -1.
   int queue_family = -1;
   bool has_addresses = false;
+  bool has_f16 = false;
+  // The first shape of cooperative matrices in f16, or zeros.
+  MatrixShape matrix;
 
+  bool subgroups_can(Count operation) const {
+    return (later.subgroup_operations & operation) != 0 &&
+           (later.subgroup_stages & compute_stage) != 0;
+  }
   // The first kind of memory that has all the `flags` and is among the bits of `allowed`, or -1.
   int memory_kind(Count flags, Count allowed = ~0U) const;
   MemoryFigures memory_figures(Index in_use) const;

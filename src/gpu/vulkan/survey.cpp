@@ -11,6 +11,7 @@ namespace kiln::gpu::vulkan {
 namespace {
 
 Api loaded;
+Handle instance = nullptr;
 std::vector<Physical> physicals;
 
 template <class T, class List, class... Arguments>
@@ -38,12 +39,12 @@ std::string load_compiler() {
                                  "libshaderc_shared.1.dylib"};
   if (const char* const sdk = std::getenv("VULKAN_SDK")) {
     for (const std::string& file : std::vector(files))
-      files.insert(files.begin(), text(sdk, "/lib/", file));
+      files.insert(files.begin(), text(sdk, file.ends_with("dll") ? "/bin/" : "/lib/", file));
   }
   const SharedLibrary library(files);
   if (library KILN_SHADERC(KILN_FIND)) return "";
-  return "shaderc, which compiles Vulkan's kernels, was not found. Install it (Debian's "
-         "libshaderc1), or set VULKAN_SDK to a folder whose lib has it.";
+  return "shaderc, which compiles Vulkan's kernels, could not be loaded. Install it (the Vulkan "
+         "SDK, or conda-forge's shaderc), and set VULKAN_SDK to its folder.";
 }
 
 std::string find_devices() {
@@ -61,7 +62,6 @@ std::string find_devices() {
                            .application = &application,
                            .extension_count = asks,
                            .extensions = &portable};
-  Handle instance = nullptr;
   if (loaded.vkCreateInstance(&wanted, nullptr, &instance) == 0) {
     watch_for_forks();
     for (Handle handle : listed<Handle>(loaded.vkEnumeratePhysicalDevices, instance))
@@ -121,9 +121,20 @@ Physical::Physical(Handle handle)
   if (extensions.contains("VK_EXT_subgroup_size_control")) ask(subgroups);
   if (extensions.contains("VK_NV_shader_sm_builtins")) ask(nvidia);
   if (extensions.contains("VK_AMD_shader_core_properties")) ask(amd);
-  AddressFeatures addresses;
+  using ListShapes = Status (*)(Handle, Count*, MatrixShape*);
+  if (extensions.contains("VK_KHR_cooperative_matrix")) {
+    const auto list = reinterpret_cast<ListShapes>(loaded.vkGetInstanceProcAddr(
+        instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"));
+    for (const MatrixShape& shape :
+         list == nullptr ? std::vector<MatrixShape>{} : listed<MatrixShape>(list, handle)) {
+      if (matrix.extents[0] == 0 && shape.types[0] == f16_component) matrix = shape;
+    }
+  }
+  HalfFeatures halves;
+  AddressFeatures addresses{.next = &halves};
   Features features{.next = &addresses};
   loaded.vkGetPhysicalDeviceFeatures2(handle, &features);
+  has_f16 = halves.f16 != 0;
   has_addresses = addresses.addresses != 0 && features.has[int64_feature] != 0;
   const auto families =
       listed<QueueFamily>(loaded.vkGetPhysicalDeviceQueueFamilyProperties, handle);
