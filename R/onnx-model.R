@@ -18,12 +18,19 @@ check_input_shapes <- function(shapes) {
   shapes
 }
 
+# A forked process can't use its parent's GPU.
+uses_gpu <- function(model) {
+  devices <- c(model$settings$device, names(cpp_onnx_report(model$cache$handle)$devices))
+  !all(devices %in% c("cpu", "auto"))
+}
+
 onnx_session <- function(model) {
   cache <- .subset2(model, "cache")
-  if (!cpp_onnx_is_open(cache$handle)) {
+  if (!cpp_onnx_is_open(cache$handle) || (cache$process != Sys.getpid() && uses_gpu(model))) {
     settings <- model$settings
     settings$device <- inference_backend(list(compilation = list(backend = settings$device)))
     cache$handle <- cpp_onnx_reopen(model$source, settings)$handle
+    cache$process <- Sys.getpid()
   }
   cache$handle
 }
@@ -73,7 +80,7 @@ onnx_load <- function(path, device = NULL, input_shapes = NULL, n_threads = NULL
     dtype = check_choice(dtype, c("f32", "tf32", "bf16", "f16"))
   )
   opened <- with_file_errors("load", path, cpp_onnx_load(path.expand(path), settings))
-  cache <- list2env(opened["handle"], parent = emptyenv())
+  cache <- list2env(list(handle = opened$handle, process = Sys.getpid()), parent = emptyenv())
   structure(
     c(opened$description, list(source = opened$source, settings = settings, cache = cache)),
     class = "onnx_model"

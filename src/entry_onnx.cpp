@@ -135,11 +135,10 @@ cpp11::sexp open_session(onnx::Model model, SEXP source, SEXP settings) {
   loaded->output_names = r::strings_to_r(model.output_names);
   loaded->threads = static_cast<int>(r::number(r::field(settings, "n_threads")));
   fix_shapes(loaded->ports, r::field(settings, "input_shapes"));
-  const auto choose = [name = r::word(r::field(settings, "device"))](double flops, double weights,
-                                                                     double traffic) -> Device& {
+  const auto choose = [name = r::word(r::field(settings, "device"))](const onnx::Residence::Work& work) -> Device& {
     if (name != "auto") return find_device(name);
     return quickest_device(
-        {flops * expected_runs, expected_runs, weights + traffic * expected_runs});
+        {work.flops * expected_runs, expected_runs, work.weight_bytes + work.traffic * expected_runs, work.doubles});
   };
   loaded->session = std::make_unique<onnx::Session>(
       std::move(model),

@@ -1,7 +1,7 @@
 # lintr looks names up in the session, so it gets what the tests and benchmarks load.
 library(kiln)
 library(testthat)
-for (file in c("tests/testthat/helper.R", "bench/measure.R", "bench/workloads.R")) {
+for (file in c(Sys.glob("tests/testthat/helper*.R"), "bench/measure.R", "bench/workloads.R")) {
   source(file)
 }
 found <- lintr::lint_dir(exclusions = list("build", "R/cpp11.R"))

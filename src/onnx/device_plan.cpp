@@ -57,19 +57,20 @@ bool is_weight(Trace& trace, int id) {
 
 Device& device_for(Trace& trace, const Values& results, const Residence& residence) {
   const Graph& traced = trace.graph();
-  double weight_bytes = 0;
-  double traffic = 0;
+  Residence::Work work;
   Graph graph;
   const auto is_leaf = [&](int id) {
     return is_weight(trace, id) || traced.producer(id).op == Op::argument;
   };
   const auto leaf = [&](int id) {
-    (is_weight(trace, id) ? weight_bytes : traffic) += static_cast<double>(traced.type(id).bytes());
+    (is_weight(trace, id) ? work.weight_bytes : work.traffic) += static_cast<double>(traced.type(id).bytes());
     return graph.argument(traced.type(id));
   };
   for (const Value result : copy_graph(results, graph, is_leaf, leaf, nullptr))
-    traffic += static_cast<double>(result.type().bytes());
-  return residence.choose_device(flops_of(graph), weight_bytes, traffic);
+    work.traffic += static_cast<double>(result.type().bytes());
+  work.flops = flops_of(graph);
+  for (int id = 0; id < graph.value_count(); ++id) work.doubles |= graph.type(id).dtype == DType::f64;
+  return residence.choose_device(work);
 }
 
 // Lets the device choose other ops where weights are constant. Their new forms are constants too.

@@ -11,8 +11,14 @@ class DevicePlan;
 
 // What the plans of one model share.
 struct Residence {
-  // From the work of one run, and the bytes of its weights and of its inputs and outputs.
-  std::function<Device&(double flops, double weight_bytes, double traffic)> choose_device;
+  // Of one run. Its traffic is the bytes of its inputs and outputs.
+  struct Work {
+    double flops = 0;
+    double weight_bytes = 0;
+    double traffic = 0;
+    bool doubles = false;
+  };
+  std::function<Device&(const Work&)> choose_device;
   Precision precision = Precision::f32;
 
   struct Weight {

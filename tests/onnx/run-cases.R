@@ -45,11 +45,12 @@ verdict <- function(case) {
 }
 
 lines <- readLines(file.path(arguments[1], "cases.txt"), encoding = "UTF-8")
-verdicts <- vapply(grep(arguments[3], lines, value = TRUE), FUN.VALUE = "", function(line) {
+chosen <- grepl(arguments[3], sub('^[^"]*"([^"]*)".*', "\\1", lines), perl = TRUE)
+verdicts <- vapply(lines[chosen], FUN.VALUE = "", function(line) {
   case <- eval(str2lang(line))
   result <- tryCatch(verdict(case), kiln_error = conditionMessage)
   if (result != "pass") cat(case$name, ": ", result, "\n", sep = "")
   result
 })
 cat(sum(verdicts == "pass"), "of", length(verdicts), "cases pass on", arguments[2], "\n")
-quit(status = as.integer(length(verdicts) == 0L || any(verdicts != "pass")))
+quit(status = as.integer(length(lines) == 0L || any(verdicts != "pass")))

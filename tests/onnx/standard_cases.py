@@ -46,7 +46,7 @@ def add_case(cases: CaseFile, folder: Path) -> None:
         # The published result wraps -236 to 20. The standard's text, and ONNX Runtime, saturate.
         outputs = [np.where(outputs[0] == 20, -128, outputs[0])]
     check = "each_within(2e-3, 1e-5)"
-    cases.add(folder.name, folder / "model.onnx", feed, outputs, check)
+    cases.add(folder.name, model, feed, outputs, check)
     weights = {name: value for name, value in list(feed.items())[1:] if isinstance(value, np.ndarray)}
     if weights:
         rest = {name: value for name, value in feed.items() if name not in weights}

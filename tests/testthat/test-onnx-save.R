@@ -31,9 +31,19 @@ export_cases <- function() {
 
 side_by_side <- function(outputs) if (is.list(outputs)) do.call(cbind, outputs) else outputs
 
+cases <- export_cases()
+
+test_that("exported models load again, and predict alike for any number of rows", {
+  path <- withr::local_tempfile()
+  for (case in cases) {
+    onnx_save(case$model, path)
+    expected <- side_by_side(ggml_predict(case$model, case$x))
+    expect_close(side_by_side(predict(onnx_load(path), case$x, batch_size = 3)), expected)
+  }
+})
+
 test_that("exported models pass ONNX's checker, and predict alike in ONNX Runtime", {
   skip_if(Sys.getenv("PYTHON") == "", "PYTHON is not set")
-  cases <- export_cases()
   paths <- file.path(withr::local_tempdir(), seq_along(cases))
   for (i in seq_along(cases)) {
     onnx_save(cases[[i]]$model, paths[i])
