@@ -30,6 +30,9 @@ inline constexpr std::array chains{
     Chain{4, 2, {{{Fn::sub, {0, 1}}, {Fn::madd, {4, 2, 3}}}}, 1, {5}},
     Chain{3, 2, {{{Fn::sub, {0, 1}}, {Fn::mul, {2, 3}}}}, 1, {4}},
     Chain{2, 2, {{{Fn::sub, {0, 1}}, {Fn::mul, {2, 2}}}}, 1, {3}},
+    // GELU and SiLU.
+    Chain{1, 2, {{{Fn::normal_cdf, {0}}, {Fn::mul, {0, 1}}}}, 1, {2}},
+    Chain{1, 2, {{{Fn::sigmoid, {0}}, {Fn::mul, {0, 1}}}}, 1, {2}},
 #define KILN_ROW(name, ...) single(Fn::name),
     KILN_ELEMENTWISE(KILN_ROW)
 #undef KILN_ROW

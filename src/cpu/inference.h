@@ -48,6 +48,10 @@ struct PackedMatrix {
     tile.b_stride = panel.stride;
     tile.last_lanes = panel.columns.size() - panel.stride + lanes;
   }
+  // With this step, that many tiles on a panel fetch as much as they read.
+  Index ahead_step(Index tiles) const {
+    return std::min(cache_line, ceil_div(panels[0].stride * Index{sizeof(float)}, tiles));
+  }
 
   std::vector<Panel> panels;
   Index size = 0;

@@ -12,6 +12,7 @@ namespace {
 constexpr Index band_rows = 384;
 // Rows that go through a fused body together.
 constexpr Index stripe_tiles = 8;
+constexpr Index most_panels = 16;
 
 Index terms_in_a_float(Terms terms) { return terms == Terms::floats ? 1 : 2; }
 
@@ -41,18 +42,21 @@ class PackedConvolution {
         ending_(spec, set.f32, true),
         gives_integers_(spec.outputs[0].dtype == DType::i32) {
     const Index run = group_channels_ == g_.channels ? g_.run_length() : group_channels_;
-    segments_ = g_.runs(std::max(run, g_.channels));
+    const std::vector<Index> runs = g_.runs(std::max(run, g_.channels));
+    for (Index first = 0; first < g_.channels; first += group_channels_) {
+      for (const Index start : runs) segments_.push_back(first + start);
+    }
     // A block and the next one take half of the second cache.
     const Index budget = std::clamp<Index>(level2_cache_bytes(), 256 << 10, 2 << 20) / 16;
     const Index deepest = terms_ == Terms::integers ? depth_ : 1024;
-    const Parts groups({0, count(segments_)}, std::max<Index>(1, deepest / run));
+    const Parts groups({0, count(runs)}, std::max<Index>(1, deepest / run));
     const Parts cuts({0, run}, deepest);
     for (Index i = 0; i < groups.size(); ++i) {
       for (Index j = 0; j < cuts.size(); ++j)
         pieces_.push_back({groups[i], cuts[j], groups[i].begin * run + cuts[j].begin});
     }
     const Index panel = groups[0].size() * cuts[0].size() * weights_.panels[0].stride;
-    block_panels_ = std::clamp<Index>(budget / panel, 1, 1024 / weights_.panels[0].stride);
+    block_panels_ = std::clamp<Index>(budget / panel, 1, most_panels);
   }
 
   void operator()(Pointers pointers) const {
@@ -118,13 +122,39 @@ class PackedConvolution {
     }
   }
 
-  void run_block(Pointers pointers, const Band& band, Range block, int number, Range next) const {
+  // One panel's part in a block, of which only a few pointers change from tile to tile.
+  struct Column {
+    const std::array<void (*)(const Tile<float>&), max_tile_rows>* routines;
+    Tile<float> tile;
+    Finish<float> finish;
+    Index first;
+  };
+
+  // With the tile's rows and their sums left to fill in.
+  void aim(Column& column, Pointers pointers, const PackedMatrix::Panel& panel,
+           const PackedMatrix::Panel& next, int number) const {
     const Piece& piece = pieces_[number];
     const bool last = number + 1 == count(pieces_);
     const auto& routines = terms_ == Terms::integers
                                ? set_.inference->integer_tile
                                : (terms_ == Terms::bf16 ? set_.paired->tile : set_.f32.tile);
     const auto* const storage = static_cast<float*>(pointers[1]);
+    column.routines = &routines[panel.vectors - 1];
+    column.first = panel.columns.begin;
+    column.finish = ending_.finish(pointers, 0, column.first);
+    Tile<float>& tile = column.tile;
+    weights_.aim(tile, storage, last ? next : panel, last ? 0 : pieces_[number + 1].row);
+    tile.ahead = reinterpret_cast<const char*>(tile.b);
+    weights_.aim(tile, storage, panel, piece.row);
+    tile.segments = &segments_[panel.group * pieces_.back().segments.end + piece.segments.begin];
+    tile.segment_count = piece.segments.size();
+    tile.depth = piece.inner.size();
+    tile.a_step = 1;
+    tile.addend = ending_.bias(pointers, column.first);
+    tile.finish = last && !gives_integers_ ? &column.finish : nullptr;
+  }
+
+  void run_block(Pointers pointers, const Band& band, Range block, int number, Range next) const {
     const Range columns = weights_.columns(block);
     float* const direct = ending_.direct(pointers);
     const Matrix<float> sums =
@@ -132,48 +162,40 @@ class PackedConvolution {
             ? Matrix<float>{direct, filters_, 1}.from(band.rows.begin, columns.begin)
             : Matrix<float>{scratch<float>(Scratch::stripe, band.rows.size() * columns.size()),
                             columns.size(), 1};
+    const bool hands_on = direct == nullptr && number + 1 == count(pieces_);
     // Sums that are finished at once all pass through the same few rows.
-    const bool reuses = direct == nullptr && count(pieces_) == 1;
+    const bool reuses = hands_on && number == 0;
     const Parts tiles(band.rows, weights_.tile_rows);
-    const float* origins[max_tile_rows];
+    const Index ahead_step = weights_.ahead_step(tiles.size());
+    const Index fetched =
+        ahead_step * pieces_[number].segments.size() * pieces_[number].inner.size();
     const float* starts[max_tile_rows];
-    Finish<float> finish{};
-    Tile<float> tile{};
-    tile.a = starts;
-    tile.segments = &segments_[piece.segments.begin];
-    tile.segment_count = piece.segments.size();
-    tile.depth = piece.inner.size();
-    tile.a_step = 1;
-    tile.addend_stride = number == 0 ? 0 : sums.row_stride;
-    tile.c_stride = sums.row_stride;
-    tile.ahead_step = std::min(
-        cache_line, ceil_div(weights_.panels[0].stride * Index{sizeof(float)}, tiles.size()));
-    tile.finish = last && !gives_integers_ ? &finish : nullptr;
+    Column storage[most_panels];
+    const std::span parts(storage, block.size());
+    for (Index i = 0; i < block.size(); ++i) {
+      aim(parts[i], pointers, weights_.panels[block.begin + i],
+          weights_.panels[std::min(next.begin + i, next.end - 1)], number);
+      parts[i].tile.a = starts;
+      parts[i].tile.c_stride = sums.row_stride;
+      parts[i].tile.addend_stride = number == 0 ? 0 : sums.row_stride;
+      parts[i].tile.ahead_step = ahead_step;
+    }
+    const Index skipped = band.skipped - pieces_[number].inner.begin;
     RowCursor cursor(g_.origins(), band.rows.begin);
     Index stripe = band.rows.begin;
     for (Index index = 0; index < tiles.size(); ++index) {
       const Range rows = tiles[index];
-      for (Index r = 0; r < rows.size(); ++r)
-        origins[r] = band.images + (cursor.next() - band.skipped + piece.inner.begin);
-      for (Index p = block.begin, group = -1; p < block.end; ++p) {
-        const PackedMatrix::Panel& panel = weights_.panels[p];
-        for (Index r = 0; panel.group != group && r < rows.size(); ++r)
-          starts[r] = origins[r] + panel.group * group_channels_;
-        group = panel.group;
-        const PackedMatrix::Panel& coming =
-            last ? weights_.panels[std::min(next.begin + p - block.begin, next.end - 1)] : panel;
-        weights_.aim(tile, storage, coming, last ? 0 : pieces_[number + 1].row);
-        tile.ahead = reinterpret_cast<const char*>(tile.b) +
-                     index * tile.ahead_step * tile.depth * tile.segment_count;
-        weights_.aim(tile, storage, panel, piece.row);
-        tile.c = sums.at(rows.begin - (reuses ? stripe : band.rows.begin),
-                         panel.columns.begin - columns.begin);
-        tile.addend = number == 0 ? ending_.bias(pointers, panel.columns.begin) : tile.c;
-        finish = ending_.finish(pointers, rows.begin, panel.columns.begin);
-        routines[panel.vectors - 1][rows.size() - 1](tile);
+      for (Index r = 0; r < rows.size(); ++r) starts[r] = band.images + (cursor.next() - skipped);
+      float* const to = sums.at(rows.begin - (reuses ? stripe : band.rows.begin), 0);
+      const float* const residual = ending_.finish(pointers, rows.begin, 0).addend;
+      for (Column& part : parts) {
+        part.tile.c = to + (part.first - columns.begin);
+        if (number > 0) part.tile.addend = part.tile.c;
+        if (residual != nullptr) part.finish.addend = residual + part.first;
+        (*part.routines)[rows.size() - 1](part.tile);
+        part.tile.ahead += fetched;
       }
-      if (direct == nullptr && last &&
-          ((index + 1) % stripe_tiles == 0 || rows.end == band.rows.end)) {
+      if (hands_on && ((index + 1) % stripe_tiles == 0 || rows.end == band.rows.end)) {
         ending_.rest.apply(pointers, sums.at(reuses ? 0 : stripe - band.rows.begin, 0),
                            sums.row_stride, {stripe, rows.end}, columns);
         stripe = rows.end;
@@ -191,6 +213,7 @@ class PackedConvolution {
   PackedMatrix weights_;
   Ending ending_;
   bool gives_integers_;
+  // For each group in turn.
   std::vector<Index> segments_;
   std::vector<Piece> pieces_;
   Index block_panels_;

@@ -164,8 +164,7 @@ class WinogradConvolution {
     tile.segment_count = tile.a_step = 1;
     tile.depth = g_.channels;
     tile.c_stride = sums.width;
-    tile.ahead_step = std::min(
-        cache_line, ceil_div(weights_.panels[0].stride * Index{sizeof(float)}, tiles.size()));
+    tile.ahead_step = weights_.ahead_step(tiles.size());
     const Index first_column = weights_.columns(block).begin;
     for (Index point = 0; point < points_; ++point) {
       const bool last = point + 1 == points_;

@@ -5,6 +5,7 @@
 #include "compile/passes.h"
 #include "compile/profile.h"
 #include "core/interrupt.h"
+#include "onnx/patterns.h"
 
 namespace kiln::onnx {
 namespace {
@@ -63,13 +64,15 @@ Device& device_for(Trace& trace, const Values& results, const Residence& residen
     return is_weight(trace, id) || traced.producer(id).op == Op::argument;
   };
   const auto leaf = [&](int id) {
-    (is_weight(trace, id) ? work.weight_bytes : work.traffic) += static_cast<double>(traced.type(id).bytes());
+    (is_weight(trace, id) ? work.weight_bytes : work.traffic) +=
+        static_cast<double>(traced.type(id).bytes());
     return graph.argument(traced.type(id));
   };
   for (const Value result : copy_graph(results, graph, is_leaf, leaf, nullptr))
     work.traffic += static_cast<double>(result.type().bytes());
   work.flops = flops_of(graph);
-  for (int id = 0; id < graph.value_count(); ++id) work.doubles |= graph.type(id).dtype == DType::f64;
+  for (int id = 0; id < graph.value_count(); ++id)
+    work.doubles |= graph.type(id).dtype == DType::f64;
   return residence.choose_device(work);
 }
 
@@ -85,6 +88,7 @@ Values specialized(Trace& trace, const Values& results, const Device& device, Pr
         return Value{&graph, id};
       },
       [&](const Node& node, const Values& inputs) {
+        if (const Value known = recognized(node, inputs)) return known;
         const bool constant = count(inputs) > 1 && trace.is_constant(inputs[1]);
         return device.for_inference(node, inputs, constant, precision);
       });

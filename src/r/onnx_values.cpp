@@ -23,7 +23,12 @@ template <class Visit>
 void each_element(const Shape& shape, bool column_major, const Visit& visit) {
   const Index size = element_count(shape);
   if (!column_major || count(shape) < 2 || size == 0) {
-    for (Index i = 0; i < size; ++i) visit(i, i);
+    // At -O2, only loops of a fixed length become vector code.
+    Index i = 0;
+    for (; i + 16 <= size; i += 16) {
+      for (Index j = 0; j < 16; ++j) visit(i + j, i + j);
+    }
+    for (; i < size; ++i) visit(i, i);
     return;
   }
   Layout rows{{shape.begin(), shape.end() - 1}, {}, 0};

@@ -64,6 +64,14 @@ class Builder:
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
+def gelu(net: Builder, x: str) -> str:
+    """In each order that exporters use, and sometimes with a number that makes it another function."""
+    half, root, one = (np.float32(pick(value, value, value, 0.9)) for value in (0.5, 2**0.5, 1))
+    gate = net("Add", net("Erf", pick(net("Div", x, root), net("Mul", 1 / root, x))), one)
+    first, second, third = random.permutation([x, gate, net.name(half)]).tolist()
+    return net("Mul", net("Mul", first, second), third)
+
+
 def ending(net: Builder, y: str) -> str:
     """Some of what may be fused with a kernel."""
     if pick(False, True):
@@ -74,6 +82,7 @@ def ending(net: Builder, y: str) -> str:
         lambda: net("Clip", y, np.float32(-1), np.float32(6)),
         lambda: net("Mul", y, net("Sigmoid", y)),
         lambda: net("Add", net("Relu", y), y),
+        lambda: gelu(net, y),
     )()
 
 
