@@ -3,9 +3,11 @@
 #include <numeric>
 
 #include "cases.h"
+#include "compile/passes.h"
 #include "core/thread_pool.h"
 #include "cpu/cpu_device.h"
 #include "graph/autodiff.h"
+#include "graph/byte_products.h"
 
 namespace kiln::test {
 namespace {
@@ -31,6 +33,67 @@ TEST_CASE("every case agrees with the reference on each instruction set, fused a
   }
 }
 
+// In f32, a device must have a form of its own. In f64 it is the plain op.
+Value for_inference(const Device& device, Value y, Precision precision = Precision::f32) {
+  if (y.dtype() == DType::f64) return y;
+  const Node node = y.graph->producer(y.id);
+  const Value faster = device.for_inference(node, y.graph->handles(node.inputs), true, precision);
+  REQUIRE(faster.graph == y.graph);
+  return faster;
+}
+
+TEST_CASE("the forms for inference agree with the reference on each instruction set") {
+  struct Setup {
+    Shape images;
+    Shape kernel;
+    Index stride;
+    // The op that every instruction set should choose.
+    Op op;
+  };
+  const std::vector<Setup> setups{{{2, 11, 9, 3}, {5, 3, 3, 70}, 2, Op::packed_conv},
+                                  {{1, 3, 3, 400}, {3, 3, 400, 21}, 2, Op::packed_conv},
+                                  {{3, 7, 7, 12}, {3, 3, 4, 15}, 1, Op::packed_conv},
+                                  {{2, 9, 14, 70}, {3, 5, 1, 70}, 2, Op::channel_conv},
+                                  {{1, 27, 26, 33}, {3, 3, 33, 67}, 1, Op::winograd_conv},
+                                  {{2, 7, 7, 48}, {3, 3, 48, 48}, 1, Op::winograd_conv},
+                                  {{1, 15, 16, 32}, {5, 5, 32, 33}, 1, Op::winograd_conv},
+                                  {{1, 13, 12, 48}, {7, 1, 48, 48}, 1, Op::winograd_conv}};
+  set_thread_count(3);
+  for (const Setup& s : setups) {
+    CAPTURE(describe(s.kernel));
+    const Pair margin{s.kernel[0] / 2, s.kernel[1] / 2};
+    const Window window{{s.kernel[0], s.kernel[1]}, {s.stride, s.stride}, {1, 1}, margin, margin};
+    const auto graph_on = [&](const Device& device, DType dtype) {
+      Graph graph;
+      const Value x = graph.argument({dtype, s.images});
+      const Value kernel = graph.argument({dtype, s.kernel});
+      const Value bias = graph.argument({dtype, {s.kernel[3]}});
+      const Value y = for_inference(device, grouped_conv(x, kernel, bias, window));
+      CHECK((dtype == DType::f64 || graph.producer(y.id).op == s.op));
+      const Value bytes = grouped_conv(round(x * 255), round(kernel * 9), {}, window);
+      const Value exact = for_inference(device, of_bytes(bytes));
+      graph.output(exact);
+      graph.output(min(relu(y + exact * 0.001), 6));
+      graph.output(tanh(for_inference(device, padded_pool(Fn::max, x, window))));
+      graph.output(for_inference(device, padded_pool(Fn::add, x, window)));
+      return graph;
+    };
+    std::vector<Numbers> inputs = inputs_for({"", {s.images, s.kernel, {s.kernel[3]}}, nullptr});
+    // So few bits that f32 and f64 round their multiples alike.
+    for (Numbers& numbers : inputs) {
+      for (double& x : numbers) x = std::round(x * 4096) / 4096;
+    }
+    const auto expected = run_reference(expand(graph_on(cpu_device(), DType::f64)), inputs);
+    for (const cpu::InstructionSet* set : cpu::supported_instruction_sets()) {
+      const auto device = make_cpu_device(*set);
+      CAPTURE(device->name());
+      const std::vector<Numbers> found = run(graph_on(*device, DType::f32), inputs, *device);
+      CHECK(found[0] == expected[0]);
+      for (int i = 1; i < count(found); ++i) CHECK(error_between(found[i], expected[i]) < 1e-4);
+    }
+  }
+}
+
 // What the bf16 instruction does, so that the code around it is tested on any processor.
 template <int rows, int vectors>
 void paired_tile(const cpu::Tile<float>& t) {
@@ -45,6 +108,10 @@ void paired_tile(const cpu::Tile<float>& t) {
         const float a = t.a[row][t.segments[k / t.depth] + k % t.depth * t.a_step];
         const float b = t.b[k * t.b_stride + column];
         sum += half(a, 0) * half(b, 0) + half(a, 1) * half(b, 1);
+      }
+      if (const cpu::Finish<float>* f = t.finish) {
+        if (f->addend != nullptr) sum += f->addend[row * f->addend_stride + column];
+        sum = std::clamp(sum, f->low, f->high);
       }
       t.c[row * t.c_stride + column] = sum;
     }
@@ -76,6 +143,11 @@ TEST_CASE("in bf16, products and convolutions are those of the rounded operands"
        {{5, 4, 4, 33}, {3, 3, 24, 33}},
        [&](const Values& v) {
          return conv_input_grad(v[0], v[1], strided, {5, 9, 9, 24});
+       }},
+      {"packed",
+       {{2, 9, 8, 12}, {3, 3, 6, 20}},
+       [&](const Values& v) {
+         return relu(for_inference(*device, grouped_conv(v[0], v[1], {}, same), Precision::bf16));
        }},
       {"kernel", {{15, 9, 8, 12}, {15, 9, 8, 20}}, [&](const Values& v) {
          return conv_kernel_grad(v[0], v[1], same);
