@@ -32,6 +32,8 @@ measure <- function(name) {
   inputs <- list(x = stats::rnorm(prod(shape)))
   writeBin(inputs$x, file.path(folder, "input.f32"), size = 4L)
   peer <- from_python("onnx_peer.py", "time", folder, name, threads, duration)
+  # The first collection only finalises earlier models.
+  gc()
   memory <- peak_megabytes({
     load <- seconds(model <- onnx_load(
       path, Sys.getenv("DEVICE", "cpu"), list(x = shape), dtype = Sys.getenv("DTYPE", "f32")

@@ -135,10 +135,11 @@ cpp11::sexp open_session(onnx::Model model, SEXP source, SEXP settings) {
   loaded->output_names = r::strings_to_r(model.output_names);
   loaded->threads = static_cast<int>(r::number(r::field(settings, "n_threads")));
   fix_shapes(loaded->ports, r::field(settings, "input_shapes"));
-  const auto choose = [name = r::word(r::field(settings, "device"))](const onnx::Residence::Work& work) -> Device& {
+  const auto choose =
+      [name = r::word(r::field(settings, "device"))](const onnx::Residence::Work& work) -> Device& {
     if (name != "auto") return find_device(name);
-    return quickest_device(
-        {work.flops * expected_runs, expected_runs, work.weight_bytes + work.traffic * expected_runs, work.doubles});
+    return quickest_device({work.flops * expected_runs, expected_runs,
+                            work.weight_bytes + work.traffic * expected_runs, work.doubles});
   };
   loaded->session = std::make_unique<onnx::Session>(
       std::move(model),
@@ -272,7 +273,26 @@ cpp11::sexp open_session(onnx::Model model, SEXP source, SEXP settings) {
 [[cpp11::register]] void cpp_onnx_profile(SEXP handle) {
   for (const auto& plan : loaded_from(handle).session->plans()) {
     int i = 0;
-    for (const KernelTime& k : time_kernels(plan->program(), plan->arguments())) {
+    const Execution ex(plan->program(), plan->arguments());
+    std::vector<std::unique_ptr<Sequence>> seqs;
+    std::vector<KernelTime> ks;
+    for (const auto& s : plan->program()->steps) {
+      seqs.push_back(plan->device().record({ex.launch_for(s)}, false));
+      const Node& n = plan->program()->graph.nodes()[s.node];
+      std::string f;
+      if (n.body)
+        for (auto& q : n.body->instructions) f += text(name_of(q.fn), " ");
+      ks.push_back({0, n.op, f, plan->program()->graph.type(n.outputs[0]).shape, 0, 1e9});
+    }
+    for (int r = 0; r < 20; ++r)
+      for (int j = 0; j < count(ks); ++j) {
+        auto t = std::chrono::steady_clock::now();
+        plan->device().submit(*seqs[j]);
+        ks[j].seconds =
+            std::min(ks[j].seconds,
+                     std::chrono::duration<double>(std::chrono::steady_clock::now() - t).count());
+      }
+    for (const KernelTime& k : ks) {
       const Graph& g = plan->program()->graph;
       const Node& n = g.nodes()[plan->program()->steps[i++].node];
       double fl = k.flops;

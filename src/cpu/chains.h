@@ -26,6 +26,9 @@ inline constexpr std::array chains{
     // Adam's update.
     Chain{8, 7, {{{Fn::lerp, {0, 1, 2}}, {Fn::mul, {1, 1}}, {Fn::lerp, {3, 9, 4}}, {Fn::sqrt, {10}},
                   {Fn::add, {11, 5}}, {Fn::div, {8, 12}}, {Fn::madd, {13, 6, 7}}}}, 3, {8, 10, 14}},
+    // Quantisation, from a value, a scale, zero and the two bounds.
+    Chain{5, 6, {{{Fn::div, {0, 1}}, {Fn::equal, {5, 5}}, {Fn::select, {6, 5, 2}}, {Fn::round, {7}},
+                  {Fn::max, {8, 3}}, {Fn::min, {9, 4}}}}, 1, {10}},
     // Batch normalisation, and its gradient.
     Chain{4, 2, {{{Fn::sub, {0, 1}}, {Fn::madd, {4, 2, 3}}}}, 1, {5}},
     Chain{3, 2, {{{Fn::sub, {0, 1}}, {Fn::mul, {2, 3}}}}, 1, {4}},

@@ -65,12 +65,11 @@ class ForestBuilder {
     for (Forest::Column& column : forest_.columns_) {
       std::ranges::sort(column.cuts);
       column.cuts.erase(std::unique(column.cuts.begin(), column.cuts.end()), column.cuts.end());
-      require(column.cuts.size() < 1 << 24, "A feature has too many thresholds.");
     }
     for (const auto& [step, cut] : cuts_) {
       const Reals& cuts = forest_.columns_[forest_.steps_[step].column].cuts;
       forest_.steps_[step].threshold =
-          static_cast<float>(std::ranges::lower_bound(cuts, cut) - cuts.begin());
+          static_cast<Forest::Rank>(std::ranges::lower_bound(cuts, cut) - cuts.begin());
     }
   }
 
@@ -79,7 +78,7 @@ class ForestBuilder {
     std::vector<Forest::Vote>& votes = forest_.votes_;
     const auto [found, fresh] = leaves_.emplace(&node, votes.size());
     forest_.steps_.push_back(
-        {INFINITY, 0, static_cast<std::uint32_t>(forest_.steps_.size()), found->second});
+        {UINT32_MAX, 0, static_cast<std::uint32_t>(forest_.steps_.size()), found->second});
     if (!fresh) return;
     for (const auto& [target, weight] : node.votes) {
       require(target >= 0 && target < forest_.targets_, "A leaf votes for an unknown target.");
@@ -119,7 +118,7 @@ Forest::Forest(const std::vector<TreeNode>& nodes, const Integers& roots, Index 
   builder.rank_thresholds();
 }
 
-void Forest::recode(const Array& x, Index first, Index rows, float* to) const {
+void Forest::recode(const Array& x, Index first, Index rows, Rank* to) const {
   const Index width = std::ssize(columns_);
   for (Index c = 0; c < width; ++c) {
     const Column& column = columns_[c];
@@ -134,19 +133,19 @@ void Forest::recode(const Array& x, Index first, Index rows, float* to) const {
       rank += size > 0 && cuts[rank] < value ? 1 : 0;
       if (column.membership) rank = rank < size && cuts[rank] == value ? 0 : 1;
       if (std::isnan(value)) rank = column.missing_goes_high ? size + 1 : 0;
-      to[row * width + c] = static_cast<float>(rank);
+      to[row * width + c] = static_cast<Rank>(rank);
     }
   }
 }
 
 // `abreast` rows in each tree.
 template <class Visit>
-void Forest::walk_rows(const float* columns, Index rows, const Visit& visit) const {
+void Forest::walk_rows(const Rank* columns, Index rows, const Visit& visit) const {
   const Index width = std::ssize(columns_);
   const Step* const steps = steps_.data();
   for (const Tree& tree : trees_) {
     for (Index first = 0; first < rows; first += abreast) {
-      const float* const block = columns + first * width;
+      const Rank* const block = columns + first * width;
       std::uint32_t at[abreast];
       std::fill_n(at, abreast, tree.root);
       for (int level = 0; level < tree.depth; ++level) {
@@ -169,13 +168,19 @@ void Forest::walk_rows(const float* columns, Index rows, const Visit& visit) con
 
 // One row in `abreast` trees.
 template <class Visit>
-void Forest::walk_trees(const float* columns, const Visit& visit) const {
+void Forest::walk_trees(const Rank* columns, const Visit& visit) const {
   const Step* const steps = steps_.data();
   for (Index first = 0; first < tree_count(); first += abreast) {
     const Index some = std::min<Index>(abreast, tree_count() - first);
     std::uint32_t at[abreast];
-    for (int i = 0; i < abreast; ++i) at[i] = trees_[first + std::min<Index>(i, some - 1)].root;
-    for (std::uint32_t moved = 1; moved != 0;) {
+    int depth = 0;
+#pragma GCC unroll 8
+    for (int i = 0; i < abreast; ++i) {
+      const Tree& tree = trees_[first + std::min<Index>(i, some - 1)];
+      at[i] = tree.root;
+      depth = std::max(depth, tree.depth);
+    }
+    for (std::uint32_t moved = 1; moved != 0 && depth > 0; --depth) {
       moved = 0;
 #pragma GCC unroll 8
       for (std::uint32_t& node : at) {
@@ -185,11 +190,14 @@ void Forest::walk_trees(const float* columns, const Visit& visit) const {
         node = next;
       }
     }
-    for (Index i = 0; i < some; ++i) visit(steps[at[i]].votes);
+#pragma GCC unroll 8
+    for (int i = 0; i < abreast; ++i) {
+      if (i < some) visit(steps[at[i]].votes);
+    }
   }
 }
 
-void Forest::score(const float* columns, Index rows, double* totals) const {
+void Forest::score(const Rank* columns, Index rows, double* totals) const {
   const auto with = [&](const auto& combine) {
     const auto count_votes = [&, votes = votes_.data(), targets = targets_](Index row,
                                                                             std::uint32_t first) {
@@ -220,7 +228,7 @@ Reals Forest::predict(const Array& x) const {
   if (rows > 0) x.real(0);
   const int tasks = tasks_for(rows * tree_count(), 4096);
   const Index room = checked_count({std::min(rows, block_rows), std::ssize(columns_)});
-  std::vector<float> columns(tasks * room);
+  std::vector<Rank> columns(tasks * room);
   for (Index first = 0; first < rows; first += tasks * block_rows) {
     poll_interrupt();
     parallel(tasks, [&](int task) {

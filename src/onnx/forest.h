@@ -33,16 +33,17 @@ class Forest {
   Reals predict(const Array& x) const;
 
  private:
+  using Rank = std::uint32_t;
   // A step goes to `next`, or to the node after it if the column exceeds the threshold. At a leaf
   // it never does, and `next` is the leaf itself.
   struct Step {
-    float threshold;
+    Rank threshold;
     std::uint32_t column;
     std::uint32_t next;
     // For a leaf, its first vote.
     std::uint32_t votes;
   };
-  // A feature recoded so that every test of it is one comparison of floats.
+  // A feature recoded so that every test of it is one comparison of integers.
   struct Column {
     Index feature;
     bool missing_goes_high;
@@ -62,12 +63,12 @@ class Forest {
   };
   friend class ForestBuilder;
 
-  void recode(const Array& x, Index first, Index rows, float* to) const;
+  void recode(const Array& x, Index first, Index rows, Rank* to) const;
   template <class Visit>
-  void walk_rows(const float* columns, Index rows, const Visit& visit) const;
+  void walk_rows(const Rank* columns, Index rows, const Visit& visit) const;
   template <class Visit>
-  void walk_trees(const float* columns, const Visit& visit) const;
-  void score(const float* columns, Index rows, double* totals) const;
+  void walk_trees(const Rank* columns, const Visit& visit) const;
+  void score(const Rank* columns, Index rows, double* totals) const;
 
   std::vector<Step> steps_;
   std::vector<Column> columns_;

@@ -21,8 +21,10 @@ Tensor quantized(X scaled, X zero, Type type, bool saturates = true) {
     const Tensor y = cast(scaled + offset, Type::f64);
     return cast(saturates ? clamp(y, lowest(type), highest(type)) : y, type);
   }
-  const Tensor whole = round(select(equal(scaled, scaled), scaled, 0.0)) + offset;
-  return as_integers(clamp(whole, lowest(type), highest(type)), type);
+  const Tensor low = scalar(scaled.type(), lowest(type)) - offset;
+  const Tensor high = scalar(scaled.type(), highest(type)) - offset;
+  const Tensor whole = round(select(equal(scaled, scaled), scaled, 0.0));
+  return as_integers(clamp(whole, low, high) + offset, type);
 }
 
 // Half precision would not hold every integer.

@@ -42,9 +42,10 @@ Session::Segment Session::trace(const Block& block, int begin,
       segment.host_operations.push_back(&operation);
       break;
     }
+    const bool has_steps = trace.steps.size() > segment.step_owners.size();
     segment.step_owners.resize(trace.steps.size(), &operation);
     const Tensor result = importer.tensor_at(std::ranges::max(operation.outputs));
-    if (result.state().place == Place::host) {
+    if (result.state().place == Place::host && has_steps) {
       segment.host_operations.push_back(&operation);
     } else if (!result.is_constant()) {
       ++segment.device_operations;
@@ -65,12 +66,14 @@ Session::Segment Session::trace(const Block& block, int begin,
       out.items.push_back(register_for(item));
   }
   if (!results.empty()) segment.plan = DevicePlan::make(trace, results, residence_);
+  segment.step_owners.resize(trace.steps.size(), &block.operations[begin]);
   segment.registers = std::move(trace.registers);
   segment.steps = std::move(trace.steps);
   return segment;
 }
 
 void Session::prepare(const std::vector<Input>& ports) {
+  if (model_.main.operations.empty()) return;
   for (const Input& port : ports) {
     const bool fixed = port.ranked && std::ranges::count(port.shape, -1) == 0;
     if (!fixed || port.optional || port.kind != Array::Kind::tensor) return;

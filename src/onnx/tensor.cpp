@@ -288,7 +288,12 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
     fail(ErrorKind::shape, "Can't reshape ", describe(x.shape()), " to ", describe(shape), ".");
   if (shape == x.shape()) return x;
   if (in_engine(x)) return {reshape(x.value(), shape), x.type()};
-  return on_host({x}, x.type(), shape, [shape](const Arrays& in) { return in[0].reshaped(shape); });
+  if (x.state().place == Place::known) return x.read().reshaped(shape);
+  return Tensor({.place = Place::host,
+                 .type = x.type(),
+                 .shape = shape,
+                 .index = x.state().index,
+                 .reshaped = true});
 }
 
 Tensor with_rank(const Tensor& x, int rank) {

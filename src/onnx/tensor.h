@@ -32,6 +32,8 @@ class Tensor {
     Tensors items{};
     // A plain number, which takes the type of the other operands.
     bool untyped = false;
+    // Whether its register has another shape, which matters only if the host reads it.
+    bool reshaped = false;
     // If it was dequantised from bytes: those less their zero point, and the scale.
     Tensors factors{};
   };

@@ -46,6 +46,11 @@ Tensor Trace::variable(Type type, const Shape& shape) {
 }
 
 int Trace::register_of(const Tensor& x) {
+  if (x.state().reshaped) {
+    const auto compute = [shape = x.shape()](const Arrays& in) { return in[0].reshaped(shape); };
+    steps.push_back({compute, {x.state().index}, variable(x.type(), x.shape()).state().index});
+    return steps.back().output;
+  }
   if (x.state().place == Tensor::Place::host) return x.state().index;
   Array known = x.read();
   registers.push_back(std::move(known));
