@@ -40,7 +40,7 @@ onnx_session <- function(model) {
 #' `onnx_load()` reads a model and compiles it for kiln's engine, and `onnx_run()` runs it. See
 #' `vignette("onnx")`, and [onnx_operators()] for what is supported.
 #'
-#' A model is compiled once for each set of input shapes, and all share one copy of the weights. It
+#' A model is compiled once for each set of input shapes, and the programs share its weights. It
 #' needs its files no more once it is loaded, and survives [saveRDS()], forks and socket clusters.
 #' @section Array order:
 #' An input with a `dim` must have the shape that the model declares, and `x[i, j, k]` is the
