@@ -55,7 +55,7 @@ TEST_CASE("the forms for inference agree with the reference on each instruction 
                                   {{3, 7, 7, 12}, {3, 3, 4, 15}, 1, Op::packed_conv},
                                   {{2, 9, 14, 70}, {3, 5, 1, 70}, 2, Op::channel_conv},
                                   {{1, 27, 26, 33}, {3, 3, 33, 67}, 1, Op::winograd_conv},
-                                  {{2, 7, 7, 48}, {3, 3, 48, 48}, 1, Op::winograd_conv},
+                                  {{3, 8, 7, 64}, {3, 3, 64, 48}, 1, Op::winograd_conv},
                                   {{1, 15, 16, 32}, {5, 5, 32, 33}, 1, Op::winograd_conv},
                                   {{1, 13, 12, 48}, {7, 1, 48, 48}, 1, Op::winograd_conv}};
   set_thread_count(3);
