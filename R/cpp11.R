@@ -96,10 +96,6 @@ cpp_onnx_layer <- function(source, output) {
   .Call(`_kiln_cpp_onnx_layer`, source, output)
 }
 
-cpp_onnx_profile <- function(handle) {
-  invisible(.Call(`_kiln_cpp_onnx_profile`, handle))
-}
-
 cpp_thread_count <- function() {
   .Call(`_kiln_cpp_thread_count`)
 }

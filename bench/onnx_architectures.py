@@ -141,7 +141,7 @@ def lstm() -> Example:
 
 ARCHITECTURES: dict[str, Callable[[], Example]] = {
     **{name: classifier(name) for name in ("squeezenet1_1", "mobilenet_v2", "resnet18", "resnet50")},
-    "inception_v3": classifier("inception_v3", 139, aux_logits=False, init_weights=False),
+    "inception_v3": classifier("inception_v3", 299, aux_logits=False, init_weights=False),
     "googlenet": classifier("googlenet", aux_logits=False, init_weights=False),
     **{kind: language_model(kind) for kind in ("bert", "roberta", "gpt_neox")},
     "cait": from_timm("cait_xxs24_224", 64, img_size=64, depth=2),

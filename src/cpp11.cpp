@@ -176,14 +176,6 @@ extern "C" SEXP _kiln_cpp_onnx_layer(SEXP source, SEXP output) {
     return cpp11::as_sexp(cpp_onnx_layer(cpp11::as_cpp<cpp11::decay_t<SEXP>>(source), cpp11::as_cpp<cpp11::decay_t<std::string>>(output)));
   END_CPP11
 }
-// entry_onnx.cpp
-void cpp_onnx_profile(SEXP handle);
-extern "C" SEXP _kiln_cpp_onnx_profile(SEXP handle) {
-  BEGIN_CPP11
-    cpp_onnx_profile(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle));
-    return R_NilValue;
-  END_CPP11
-}
 // entry_system.cpp
 int cpp_thread_count();
 extern "C" SEXP _kiln_cpp_thread_count() {
@@ -398,7 +390,6 @@ static const R_CallMethodDef CallEntries[] = {
     {"_kiln_cpp_onnx_layer",         (DL_FUNC) &_kiln_cpp_onnx_layer,         2},
     {"_kiln_cpp_onnx_load",          (DL_FUNC) &_kiln_cpp_onnx_load,          2},
     {"_kiln_cpp_onnx_operators",     (DL_FUNC) &_kiln_cpp_onnx_operators,     0},
-    {"_kiln_cpp_onnx_profile",       (DL_FUNC) &_kiln_cpp_onnx_profile,       1},
     {"_kiln_cpp_onnx_reopen",        (DL_FUNC) &_kiln_cpp_onnx_reopen,        2},
     {"_kiln_cpp_onnx_report",        (DL_FUNC) &_kiln_cpp_onnx_report,        1},
     {"_kiln_cpp_onnx_run",           (DL_FUNC) &_kiln_cpp_onnx_run,           3},

@@ -1,7 +1,6 @@
 // Entry points for loading and running ONNX models.
 #include <cstring>
 
-#include "compile/profile.h"
 #include "core/interrupt.h"
 #include "core/thread_pool.h"
 #include "gpu/devices.h"
@@ -267,44 +266,4 @@ cpp11::sexp open_session(onnx::Model model, SEXP source, SEXP settings) {
                                   "inputs"_nm = r::strings_to_r(parts.inputs),
                                   "starts"_nm = named(SEXP(weights), parts.weight_names)});
   });
-}
-
-// TEMPORARY
-[[cpp11::register]] void cpp_onnx_profile(SEXP handle) {
-  for (const auto& plan : loaded_from(handle).session->plans()) {
-    int i = 0;
-    const Execution ex(plan->program(), plan->arguments());
-    std::vector<std::unique_ptr<Sequence>> seqs;
-    std::vector<KernelTime> ks;
-    for (const auto& s : plan->program()->steps) {
-      seqs.push_back(plan->device().record({ex.launch_for(s)}, false));
-      const Node& n = plan->program()->graph.nodes()[s.node];
-      std::string f;
-      if (n.body)
-        for (auto& q : n.body->instructions) f += text(name_of(q.fn), " ");
-      ks.push_back({0, n.op, f, plan->program()->graph.type(n.outputs[0]).shape, 0, 1e9});
-    }
-    for (int r = 0; r < 20; ++r)
-      for (int j = 0; j < count(ks); ++j) {
-        auto t = std::chrono::steady_clock::now();
-        plan->device().submit(*seqs[j]);
-        ks[j].seconds =
-            std::min(ks[j].seconds,
-                     std::chrono::duration<double>(std::chrono::steady_clock::now() - t).count());
-      }
-    for (const KernelTime& k : ks) {
-      const Graph& g = plan->program()->graph;
-      const Node& n = g.nodes()[plan->program()->steps[i++].node];
-      double fl = k.flops;
-      std::string d = n.inputs.empty() ? "" : describe(g.type(n.inputs[0]).shape);
-      if (n.op >= Op::packed_conv) {
-        d += text(" k", n.ints[0], n.ints[1], "s", n.ints[2]);
-        if (n.op <= Op::winograd_conv) d += text(" f", n.ints[10], n.ints[11]);
-        fl = 2.0 * element_count(k.shape) * n.ints[0] * n.ints[1] *
-             (n.op <= Op::winograd_conv ? g.type(n.inputs[0]).shape[3] : 1);
-      }
-      Rprintf("%s|%s|%s|%s|%g|%g\n", name_of(k.op), k.fused.c_str(), d.c_str(),
-              describe(k.shape).c_str(), fl, k.seconds);
-    }
-  }
 }

@@ -56,8 +56,8 @@ Value inference_form(const InstructionSet& set, const Node& node, const Values& 
     const Values bytes = as_images({narrowed(inputs[0]), narrowed(inputs[1])});
     return cast(packed_conv(set, bytes, window, terms, {DType::i32, result.shape}), result.dtype);
   }
-  if (node.op == Op::conv && terms == Terms::floats && !multiplies_bytes(node)) {
-    if (const Value y = winograd_conv(set, operands, window, result)) return y;
+  if (node.op == Op::conv && !multiplies_bytes(node)) {
+    if (const Value y = winograd_conv(set, operands, window, terms, result)) return y;
   }
   return packed_conv(set, operands, window, terms, result);
 }

@@ -17,11 +17,12 @@ namespace kiln::cpu {
 Value inference_form(const InstructionSet& set, const Node& node, const Values& inputs,
                      bool constant_weights, Precision precision);
 
-// These take the inputs of a convolution. The second gives no value where it would not gain.
+// These take the inputs of a convolution. The second works in f32, and gives no value where the
+// first would be faster.
 Value packed_conv(const InstructionSet& set, const Values& inputs, const Window& window,
                   Terms terms, const TensorType& result);
 Value winograd_conv(const InstructionSet& set, const Values& inputs, const Window& window,
-                    const TensorType& result);
+                    Terms terms, const TensorType& result);
 
 Run prepare_packed_conv(const KernelSpec& spec, const InstructionSet& set);
 Run prepare_winograd_conv(const KernelSpec& spec, const InstructionSet& set);

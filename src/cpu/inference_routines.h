@@ -7,6 +7,7 @@ namespace kiln::cpu {
 
 // What a tile multiplies. Two of the narrow kinds fill the room of one float.
 enum class Terms : std::uint8_t { floats, bf16, integers };
+constexpr Index terms_in_a_float(Terms terms) { return terms == Terms::floats ? 1 : 2; }
 
 // Neighbouring windows in which each channel keeps to itself. All their taps are inside the image.
 struct ChannelRow {
@@ -39,7 +40,7 @@ struct WinogradForm {
   constexpr int pairs() const { return (points() - 1) / 2; }
 };
 inline constexpr int max_winograd_points = 8;
-// Roots whose product is 1 keep the rounding errors least.
+// These roots keep the rounding errors close to the least possible.
 inline constexpr std::array<WinogradForm, 5> winograd_forms{{{1, 1, {}},
                                                              {2, 3, {1}},
                                                              {4, 3, {0.6875, 1.4375}},

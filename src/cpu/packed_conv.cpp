@@ -14,8 +14,6 @@ constexpr Index band_rows = 384;
 constexpr Index stripe_tiles = 8;
 constexpr Index most_panels = 16;
 
-Index terms_in_a_float(Terms terms) { return terms == Terms::floats ? 1 : 2; }
-
 // Writes `count` floats' worth of terms.
 void encode(const InstructionSet& set, Terms terms, const float* from, float* to, Index count) {
   if (terms == Terms::floats) std::memcpy(to, from, count * sizeof(float));

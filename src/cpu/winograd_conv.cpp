@@ -238,14 +238,15 @@ class WinogradConvolution {
 }  // namespace
 
 Value winograd_conv(const InstructionSet& set, const Values& inputs, const Window& window,
-                    const TensorType& result) {
+                    Terms terms, const TensorType& result) {
   const Index lanes = set.f32.lanes;
   const Index channels = inputs[1].extent(2);
   const Index filters = inputs[1].extent(3);
   if (window.strides != Pair{1, 1} || window.dilation != Pair{1, 1} || channels < 16) return {};
   const Index pair_weights = channels * round_up(filters, lanes);
-  double least = product_cost(element_count(result.shape) / filters,
-                              window.size[0] * window.size[1] * pair_weights, lanes);
+  double least =
+      product_cost(element_count(result.shape) / filters,
+                   window.size[0] * window.size[1] * pair_weights / terms_in_a_float(terms), lanes);
   Forms best{};
   for (int number = 1; number < count(winograd_forms) * count(winograd_forms); ++number) {
     const Forms forms{number / count(winograd_forms), number % count(winograd_forms)};

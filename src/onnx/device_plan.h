@@ -47,8 +47,6 @@ class DevicePlan {
   // Reads its inputs from registers, and puts its results there.
   void run(Arrays& registers);
   Device& device() const { return *program_->device; }
-  const std::shared_ptr<const Program>& program() const { return program_; }
-  const std::vector<Address>& arguments() const { return arguments_; }
 
  private:
   struct Transfer {

@@ -204,14 +204,4 @@ Report Session::report() const {
   return report;
 }
 
-std::vector<std::shared_ptr<DevicePlan>> Session::plans() const {
-  std::vector<std::shared_ptr<DevicePlan>> found;
-  for (const auto& entry : segments_) {
-    for (const Segment& segment : entry.second) {
-      if (segment.plan && segment.used == runs_) found.push_back(segment.plan);
-    }
-  }
-  return found;
-}
-
 }  // namespace kiln::onnx

@@ -26,8 +26,6 @@ class Session : private Walker {
   void prepare(const std::vector<Input>& ports);
   Arrays run(const Arrays& inputs);
   Report report() const;
-  // The programs of the latest run.
-  std::vector<std::shared_ptr<DevicePlan>> plans() const;
 
  private:
   // What a slot holds. A constant has the same elements whenever the same segments led to it.
