@@ -65,7 +65,7 @@ class Builder:
 
 
 def gelu(net: Builder, x: str) -> str:
-    """In each order that exporters use, and sometimes with a number that makes it another function."""
+    """In any order, and sometimes with a number that makes it another function."""
     half, root, one = (np.float32(pick(value, value, value, 0.9)) for value in (0.5, 2**0.5, 1))
     gate = net("Add", net("Erf", pick(net("Div", x, root), net("Mul", 1 / root, x))), one)
     first, second, third = random.permutation([x, gate, net.name(half)]).tolist()
@@ -183,7 +183,7 @@ def forest(net: Builder) -> str:
 
 
 KINDS: list[Callable[[Builder], str]] = [
-    *(convolution, convolution, winograd, transposed, pooling, product, integer_product, quantised, forest)
+    convolution, convolution, winograd, transposed, pooling, product, integer_product, quantised, forest
 ]
 
 if __name__ == "__main__":

@@ -50,7 +50,8 @@ onnx_port <- function(name, shape, type = "f32") {
 }
 
 onnx_graph <- function(nodes, inputs = list(), outputs = "y", weights = list()) {
-  c(proto(1, nodes), proto(5, weights), proto(11, inputs), proto(12, lapply(outputs, proto, number = 1)))
+  results <- lapply(outputs, proto, number = 1)
+  c(proto(1, nodes), proto(5, weights), proto(11, inputs), proto(12, results))
 }
 
 onnx_file <- function(..., functions = list(), opset = 18, path = tempfile(fileext = ".onnx")) {
@@ -80,5 +81,6 @@ small_cnn <- function() {
     onnx_node("Flatten", "means", "features"),
     onnx_node("MatMul", c("features", "head"), "y")
   )
-  onnx_file(nodes, onnx_port("x", list("n", 2, 6, 6)), weights = Map(onnx_tensor, names(weights), weights))
+  stored <- Map(onnx_tensor, names(weights), weights)
+  onnx_file(nodes, onnx_port("x", list("n", 2, 6, 6)), weights = stored)
 }

@@ -37,15 +37,16 @@ test_that("one loaded model follows a shape that it computes from its input", {
   expect_identical(onnx_inputs(model), list(x = c(-1L, 2L, 3L)))
   fixed <- onnx_load(path, "cpu", input_shapes = list(x = c(5, 2, 3)))
   expect_identical(onnx_inputs(fixed), list(x = c(5L, 2L, 3L)))
-  expect_kiln_error(onnx_load(path, input_shapes = list(x = 1:3 + 1)), "shape", "2 x 3 x 4.*n x 2 x 3")
+  expect_kiln_error(onnx_load(path, "cpu", list(x = 2:4)), "shape", "2 x 3 x 4.*n x 2 x 3")
   expect_kiln_error(onnx_load(path, input_shapes = list(z = 1)), "argument", "`z`")
 })
 
 test_that("nested branches read outer values, and may differ in rank", {
-  leaf <- function(op, input, output, ...) onnx_graph(onnx_node(op, input, output, ...), outputs = output)
+  leaf <- function(op, input, output) onnx_graph(onnx_node(op, input, output), outputs = output)
   inner <- onnx_node(
     "If", "second", "chosen",
-    then_branch = leaf("Neg", "doubled", "a"), else_branch = leaf("Unsqueeze", c("doubled", "axes"), "b")
+    then_branch = leaf("Neg", "doubled", "a"),
+    else_branch = leaf("Unsqueeze", c("doubled", "axes"), "b")
   )
   nodes <- list(
     onnx_node("Add", c("x", "x"), "doubled"),
@@ -91,7 +92,8 @@ test_that("a bad input is named, with both shapes", {
   expect_kiln_error(onnx_run(model, list(x = letters[1:3])), "type", "`x`")
   expect_kiln_error(onnx_run(model, 1:3), "argument", "`inputs`")
   lookup <- onnx_file(
-    onnx_node("Gather", c("w", "x"), "y"), onnx_port("x", 1, "i64"), weights = onnx_tensor("w", c(1, 2))
+    onnx_node("Gather", c("w", "x"), "y"), onnx_port("x", 1, "i64"),
+    weights = onnx_tensor("w", c(1, 2))
   )
   expect_kiln_error(onnx_run(onnx_load(lookup), list(2)), "value", "Gather.*index 2")
 })
@@ -119,7 +121,8 @@ test_that("columns go to the inputs of their names, and class scores come back n
     onnx_node("Mul", c("flat", "Petal.Width"), "scores"),
     ml("ZipMap", "scores", "y", classlabels_strings = c("a", "b", "c"))
   )
-  ports <- list(onnx_port("Species", list("n", 1), "string"), onnx_port("Petal.Width", list("n", 1)))
+  column <- list("n", 1)
+  ports <- list(onnx_port("Species", column, "string"), onnx_port("Petal.Width", column))
   model <- onnx_load(onnx_file(nodes, ports), "cpu")
   found <- predict(model, iris, batch_size = 40)
   expect_close(found, iris_y * iris$Petal.Width)
