@@ -51,7 +51,9 @@ def calibrated(model: nn.Module, *shape: int) -> Example:
 
 
 def classifier(name: str, side: int = 96, **options: object) -> Callable[[], Example]:
-    return lambda: calibrated(torchvision.models.get_model(name, num_classes=10, **options), 3, side, side)
+    return lambda: calibrated(
+        torchvision.models.get_model(name, num_classes=10, **options), 3, side, side
+    )
 
 
 def from_timm(name: str, side: int, **options: object) -> Callable[[], Example]:
@@ -60,9 +62,15 @@ def from_timm(name: str, side: int, **options: object) -> Callable[[], Example]:
 
 def language_model(kind: str) -> Callable[[], Example]:
     def build() -> Example:
-        sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 128}
+        sizes = {
+            "hidden_size": 64,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 4,
+            "intermediate_size": 128,
+        }
         config = transformers.AutoConfig.for_model(kind, vocab_size=500, use_cache=False, **sizes)
         model = transformers.AutoModel.from_config(config)
+
         # The older exporter can't trace the library's own expansion of a mask.
         def hidden(net: nn.Module, ids: Tensor, mask: Tensor) -> Tensor:
             seen = (mask[:, None, None, :] > 0).expand(-1, 1, 12, -1)
@@ -77,18 +85,36 @@ def language_model(kind: str) -> Callable[[], Example]:
 
 
 def encoder() -> Example:
-    layers = [nn.TransformerEncoderLayer(96, 4, 192, activation="gelu", batch_first=True) for _ in range(2)]
+    layers = [
+        nn.TransformerEncoderLayer(96, 4, 192, activation="gelu", batch_first=True)
+        for _ in range(2)
+    ]
     return nn.Sequential(*layers), (torch.randn(2, 20, 96),)
 
 
 def mnist() -> Example:
-    features = [nn.Conv2d(1, 8, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(8, 16, 5, padding=2), nn.ReLU()]
-    return calibrated(nn.Sequential(*features, nn.MaxPool2d(3), nn.Flatten(), nn.Linear(256, 10), nn.LogSoftmax(1)), 1, 28, 28)
+    features = [
+        nn.Conv2d(1, 8, 5, padding=2),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Conv2d(8, 16, 5, padding=2),
+        nn.ReLU(),
+    ]
+    return calibrated(
+        nn.Sequential(
+            *features, nn.MaxPool2d(3), nn.Flatten(), nn.Linear(256, 10), nn.LogSoftmax(1)
+        ),
+        1,
+        28,
+        28,
+    )
 
 
 def super_resolution() -> Example:
     layers = [nn.Conv2d(1, 64, 5, padding=2), nn.ReLU(), nn.Conv2d(64, 32, 3, padding=1), nn.ReLU()]
-    return calibrated(nn.Sequential(*layers, nn.Conv2d(32, 9, 3, padding=1), nn.PixelShuffle(3)), 1, 40, 40)
+    return calibrated(
+        nn.Sequential(*layers, nn.Conv2d(32, 9, 3, padding=1), nn.PixelShuffle(3)), 1, 40, 40
+    )
 
 
 def graph_network() -> Example:
@@ -97,25 +123,41 @@ def graph_network() -> Example:
             messages = layer(x)[edges[0]]
             targets = edges[1][:, None].expand_as(messages)
             totals = x.new_zeros(x.shape[0], 16).scatter_add(0, targets, messages)
-            degrees = x.new_zeros(x.shape[0]).scatter_add(0, edges[1], torch.ones_like(messages[:, 0]))
+            degrees = x.new_zeros(x.shape[0]).scatter_add(
+                0, edges[1], torch.ones_like(messages[:, 0])
+            )
             x = torch.relu(totals / degrees.clamp(min=1)[:, None])
         return x
 
-    return Forward(pass_messages, nn.Linear(8, 16), nn.Linear(16, 16)), (torch.randn(30, 8), torch.randint(30, (2, 120)))
+    return Forward(pass_messages, nn.Linear(8, 16), nn.Linear(16, 16)), (
+        torch.randn(30, 8),
+        torch.randint(30, (2, 120)),
+    )
 
 
 def u_net() -> Example:
     def block(before: int, after: int) -> nn.Module:
-        return nn.Sequential(nn.Conv2d(before, after, 3, padding=1), nn.BatchNorm2d(after), nn.LeakyReLU())
+        return nn.Sequential(
+            nn.Conv2d(before, after, 3, padding=1), nn.BatchNorm2d(after), nn.LeakyReLU()
+        )
 
     def segment(*parts: nn.Module) -> Tensor:
         down, lower, bottom, widen, up, top, x = parts
         first = down(x)
         second = lower(torch.max_pool2d(first, 2))
         y = up(torch.cat([widen(bottom(torch.max_pool2d(second, 2))), second], 1))
-        return top(torch.cat([nn.functional.interpolate(y, scale_factor=2, mode="bilinear"), first], 1))
+        return top(
+            torch.cat([nn.functional.interpolate(y, scale_factor=2, mode="bilinear"), first], 1)
+        )
 
-    parts = block(3, 16), block(16, 32), block(32, 64), nn.ConvTranspose2d(64, 32, 2, 2), block(64, 32), block(48, 2)
+    parts = (
+        block(3, 16),
+        block(16, 32),
+        block(32, 64),
+        nn.ConvTranspose2d(64, 32, 2, 2),
+        block(64, 32),
+        block(48, 2),
+    )
     return calibrated(Forward(segment, *parts), 3, 48, 48)
 
 
@@ -135,19 +177,30 @@ def detector() -> Example:
 
 
 def lstm() -> Example:
-    parts = nn.Embedding(50, 16), nn.LSTM(16, 24, 2, batch_first=True, bidirectional=True), nn.Linear(48, 3)
-    return Forward(lambda embed, cells, head, x: head(cells(embed(x))[0]), *parts), (torch.randint(50, (3, 15)),)
+    parts = (
+        nn.Embedding(50, 16),
+        nn.LSTM(16, 24, 2, batch_first=True, bidirectional=True),
+        nn.Linear(48, 3),
+    )
+    return Forward(lambda embed, cells, head, x: head(cells(embed(x))[0]), *parts), (
+        torch.randint(50, (3, 15)),
+    )
 
 
 ARCHITECTURES: dict[str, Callable[[], Example]] = {
-    **{name: classifier(name) for name in ("squeezenet1_1", "mobilenet_v2", "resnet18", "resnet50")},
+    **{
+        name: classifier(name) for name in ("squeezenet1_1", "mobilenet_v2", "resnet18", "resnet50")
+    },
     "inception_v3": classifier("inception_v3", 299, aux_logits=False, init_weights=False),
     "googlenet": classifier("googlenet", aux_logits=False, init_weights=False),
     **{kind: language_model(kind) for kind in ("bert", "roberta", "gpt_neox")},
     "cait": from_timm("cait_xxs24_224", 64, img_size=64, depth=2),
     "xcit": from_timm("xcit_nano_12_p16_224", 64, img_size=64, depth=2),
     "botnet": from_timm("botnet26t_256", 128, img_size=128),
-    **{build.__name__: build for build in (encoder, mnist, super_resolution, graph_network, u_net, detector, lstm)},
+    **{
+        build.__name__: build
+        for build in (encoder, mnist, super_resolution, graph_network, u_net, detector, lstm)
+    },
 }
 
 if __name__ == "__main__":
@@ -162,5 +215,13 @@ if __name__ == "__main__":
                 path = folder / f"{architecture}_{exporter}.onnx"
                 dynamo = exporter == "dynamo"
                 opset = None if dynamo else 16
-                torch.onnx.export(module.eval(), examples, path, input_names=[*feed], dynamo=dynamo, opset_version=opset, verbose=False)
+                torch.onnx.export(
+                    module.eval(),
+                    examples,
+                    path,
+                    input_names=[*feed],
+                    dynamo=dynamo,
+                    opset_version=opset,
+                    verbose=False,
+                )
                 cases.add(path.stem, path, feed, runtime_outputs(path, feed), "norm_within(1e-4)")

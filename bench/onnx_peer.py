@@ -22,12 +22,22 @@ def export_network(path: Path) -> None:
 
     torch.manual_seed(0)
     if path.stem == "tiny":
-        model, shape = nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Linear(16, 3), nn.Softmax(1)), (4,)
+        model, shape = (
+            nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Linear(16, 3), nn.Softmax(1)),
+            (4,),
+        )
     elif path.stem == "encoder":
-        layers = [nn.TransformerEncoderLayer(768, 12, 3072, activation="gelu", batch_first=True) for _ in range(12)]
+        layers = [
+            nn.TransformerEncoderLayer(768, 12, 3072, activation="gelu", batch_first=True)
+            for _ in range(12)
+        ]
         model, shape = nn.Sequential(*layers), (128, 768)
     else:
-        options = {"aux_logits": False, "init_weights": False} if path.stem in ("inception_v3", "googlenet") else {}
+        options = (
+            {"aux_logits": False, "init_weights": False}
+            if path.stem in ("inception_v3", "googlenet")
+            else {}
+        )
         side = 299 if path.stem == "inception_v3" else 224
         model, shape = torchvision.models.get_model(path.stem, **options), (3, side, side)
     for module in model.modules():
@@ -38,7 +48,15 @@ def export_network(path: Path) -> None:
     with torch.no_grad():
         model(torch.randn(4, *shape))
     example = (torch.randn(2, *shape),)
-    torch.onnx.export(model.eval(), example, path, input_names=["x"], dynamic_axes={"x": [0]}, opset_version=17, dynamo=False)
+    torch.onnx.export(
+        model.eval(),
+        example,
+        path,
+        input_names=["x"],
+        dynamic_axes={"x": [0]},
+        opset_version=17,
+        dynamo=False,
+    )
 
 
 def export_forest(path: Path) -> None:
@@ -47,8 +65,12 @@ def export_forest(path: Path) -> None:
     from onnxmltools.convert.common.data_types import FloatTensorType
 
     x = np.random.default_rng(0).standard_normal((20000, 30))
-    model = xgboost.XGBRegressor(n_estimators=500, max_depth=6).fit(x, np.sin(x).sum(1) + x[:, 0] * x[:, 1])
-    onnxmltools.save_model(onnxmltools.convert_xgboost(model, initial_types=[("x", FloatTensorType([None, 30]))]), path)
+    model = xgboost.XGBRegressor(n_estimators=500, max_depth=6).fit(
+        x, np.sin(x).sum(1) + x[:, 0] * x[:, 1]
+    )
+    onnxmltools.save_model(
+        onnxmltools.convert_xgboost(model, initial_types=[("x", FloatTensorType([None, 30]))]), path
+    )
 
 
 def export_quantised(path: Path, source: Path) -> None:
@@ -56,8 +78,17 @@ def export_quantised(path: Path, source: Path) -> None:
 
     shape = onnxruntime.InferenceSession(source).get_inputs()[0].shape[1:]
     samples = iter({"x": x} for x in np.random.default_rng(0).standard_normal((4, 1, *shape), "f4"))
-    reader = type("Reader", (quantization.CalibrationDataReader,), {"get_next": lambda _: next(samples, None)})()
-    quantization.quantize_static(source, path, reader, activation_type=quantization.QuantType.QUInt8, per_channel=True, reduce_range=True)
+    reader = type(
+        "Reader", (quantization.CalibrationDataReader,), {"get_next": lambda _: next(samples, None)}
+    )()
+    quantization.quantize_static(
+        source,
+        path,
+        reader,
+        activation_type=quantization.QuantType.QUInt8,
+        per_channel=True,
+        reduce_range=True,
+    )
 
 
 def export(path: Path) -> None:
@@ -73,7 +104,11 @@ def median_seconds(path: Path, threads: int, duration: float) -> float:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(path, options)
-    feed = {"x": np.fromfile(path.with_name("input.f32"), "f4").reshape(-1, *session.get_inputs()[0].shape[1:])}
+    feed = {
+        "x": np.fromfile(path.with_name("input.f32"), "f4").reshape(
+            -1, *session.get_inputs()[0].shape[1:]
+        )
+    }
     session.run(None, feed)[0].tofile(path.with_name("output.f32"))
     times: list[float] = []
     deadline = time.perf_counter() + duration

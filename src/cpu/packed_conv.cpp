@@ -63,7 +63,8 @@ class PackedConvolution {
     const auto cost = [&](Index some, Index panels) {
       const Index columns = panels * weights_.panels[0].stride;
       const Index groups = ceil_div(columns * g_.channels, filters_ * group_channels_);
-      return static_cast<double>(some * columns / weights_.lanes + columns + some * groups / 2);
+      const Index steps = some * columns / weights_.lanes + columns + some * groups / 2;
+      return static_cast<double>(steps);
     };
     share_out(product_tasks(rows, filters_, depth_, ending_.rest.cost()), rows,
               count(weights_.panels), cost,

@@ -423,7 +423,7 @@ Tensor pad(const Tensor& x, Index axis, Index before, Index after, const Tensor&
   require(std::min(before, after) > -limit && std::max(before, after) < limit,
           "Padding is too large.");
   const Index cut = std::max<Index>(-before, 0);
-  const Tensor kept = slice(x, at, cut, x.shape()[at] - cut + std::min<Index>(after, 0));
+  Tensor kept = slice(x, at, cut, x.shape()[at] - cut + std::min<Index>(after, 0));
   if (before <= 0 && after <= 0) return kept;
   const Tensor element = reshape(cast(filler, x.type()), {});
   const auto margin = [&](Index width) {
@@ -532,7 +532,7 @@ Tensor reduce(Fn fn, const Tensor& x, const Axes& axes) {
 Tensor sum(const Tensor& x, const Axes& axes) { return reduce(Fn::add, x, axes); }
 
 Tensor mean(const Tensor& x, const Axes& axes) {
-  const Tensor total = sum(x, axes);
+  Tensor total = sum(x, axes);
   if (total.size() == 0) return total;
   const Index terms = x.size() / total.size();
   return total / static_cast<double>(terms);

@@ -73,8 +73,8 @@ std::optional<Shape> inferred_shape(const Input& port, Index length, const Symbo
 }
 
 std::optional<Shape> shape_for(SEXP x, const Input& port, Symbols& symbols) {
-  const std::optional<Shape> found = has_dim(x) ? shape(Rf_getAttrib(x, R_DimSymbol))
-                                                : inferred_shape(port, Rf_xlength(x), symbols);
+  std::optional<Shape> found = has_dim(x) ? shape(Rf_getAttrib(x, R_DimSymbol))
+                                          : inferred_shape(port, Rf_xlength(x), symbols);
   if (!found || !port.ranked) return found;
   if (found->size() != port.shape.size()) fail_shape(port, kiln::describe(*found));
   for (int axis = 0; axis < count(*found); ++axis) {
@@ -291,7 +291,7 @@ cpp11::sexp onnx_value_to_r(const Array& value, OnnxStyle& style) {
     if (items[1].rank() == 1) table.attr("names") = labels;
     return table;
   }
-  const cpp11::sexp list = cpp11::safe[Rf_allocVector](VECSXP, count(items));
+  cpp11::sexp list = cpp11::safe[Rf_allocVector](VECSXP, count(items));
   for (int i = 0; i < count(items); ++i) SET_VECTOR_ELT(list, i, onnx_value_to_r(items[i], style));
   return list;
 }

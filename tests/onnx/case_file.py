@@ -53,7 +53,9 @@ class CaseFile:
         self.numbers.write(value.astype("<f8").tobytes("F"))
         return f"numbers({start}, {shape})"
 
-    def add(self, name: str, model: onnx.ModelProto | Path, feed: Feed, outputs: list[Any], check: str) -> None:
+    def add(
+        self, name: str, model: onnx.ModelProto | Path, feed: Feed, outputs: list[Any], check: str
+    ) -> None:
         """`check` calls one of the comparisons in run-cases.R."""
         path = model if isinstance(model, Path) else self.folder / f"{name}.onnx"
         if not isinstance(model, Path):

@@ -1,6 +1,5 @@
 // A libFuzzer target that reads, compiles and runs a model. Anything but an Error is a finding.
 #include <algorithm>
-#include <cstring>
 #include <random>
 
 #include "core/interrupt.h"
@@ -26,7 +25,8 @@ Array sample_for(const Input& port, Index free_extent) {
   const Index size = checked_count(shape);
   Integers values(size);
   for (Index i = 0; i < size; ++i) values[i] = (i + 1) % 3;
-  const Array x = port.type == Type::string ? Array(shape, Strings(size, "1")) : Array(port.type, shape, values);
+  const Array x = port.type == Type::string ? Array(shape, Strings(size, "1"))
+                                            : Array(port.type, shape, values);
   return port.kind == Array::Kind::sequence ? Array(port.kind, {x, x}) : x;
 }
 
@@ -40,7 +40,8 @@ void load_and_run(Bytes bytes) {
   session.prepare(session.model().inputs);
   for (const Index free_extent : {2, 0}) {
     Arrays inputs;
-    for (const Input& port : session.model().inputs) inputs.push_back(sample_for(port, free_extent));
+    for (const Input& port : session.model().inputs)
+      inputs.push_back(sample_for(port, free_extent));
     session.run(inputs);
   }
 }
@@ -62,9 +63,8 @@ std::string mutated(Bytes bytes, std::minstd_rand& random) {
   }
   if (fields.empty() || random() % 32 == 0) return scrambled(std::string(bytes));
   const auto one = [&] { return fields[random() % fields.size()]; };
-  const Message::Field field = std::max({one(), one()}, [](const auto& a, const auto& b) {
-    return a.whole.size() < b.whole.size();
-  });
+  const Message::Field field = std::max(
+      {one(), one()}, [](const auto& a, const auto& b) { return a.whole.size() < b.whole.size(); });
   const auto number = static_cast<int>(field.number % 1024);
   constexpr Index edges[] = {0, 1, 2, 3, 4, 7, 11, -1, -2, 1000, INT32_MAX, INT64_MAX, INT64_MIN};
   std::string changed;
@@ -84,7 +84,7 @@ extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t s
                                                std::size_t most, unsigned seed) {
   std::minstd_rand random(seed);
   const std::string bytes = mutated({reinterpret_cast<const char*>(data), size}, random);
-  std::memcpy(data, bytes.data(), std::min(bytes.size(), most));
+  std::copy_n(bytes.begin(), std::min(bytes.size(), most), data);
   return std::min(bytes.size(), most);
 }
 

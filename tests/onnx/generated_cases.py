@@ -53,13 +53,20 @@ class Builder:
 
     def __call__(self, op: str, *inputs: Any, **attributes: Any) -> str:
         output = f"y{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op, [self.name(x) for x in inputs], [output], **attributes))
+        self.nodes.append(
+            helper.make_node(op, [self.name(x) for x in inputs], [output], **attributes)
+        )
         return output
 
     def model(self, output: str) -> onnx.ModelProto:
         kind = helper.np_dtype_to_tensor_dtype
-        inputs = [helper.make_tensor_value_info(name, kind(x.dtype), x.shape) for name, x in self.feed.items()]
-        graph = helper.make_graph(self.nodes, "case", inputs, [onnx.ValueInfoProto(name=output)], self.weights)
+        inputs = [
+            helper.make_tensor_value_info(name, kind(x.dtype), x.shape)
+            for name, x in self.feed.items()
+        ]
+        graph = helper.make_graph(
+            self.nodes, "case", inputs, [onnx.ValueInfoProto(name=output)], self.weights
+        )
         opsets = [helper.make_opsetid("", 22), helper.make_opsetid("ai.onnx.ml", 3)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
@@ -93,33 +100,64 @@ def window(sizes: list[int], plain: bool = False) -> dict[str, list[int]]:
 
 
 def images(channels: int, attributes: dict[str, list[int]], most: int = 12) -> tuple[int, ...]:
-    spans = [(size - 1) * step + 1 for size, step in zip(attributes["kernel_shape"], attributes["dilations"])]
+    spans = [
+        (size - 1) * step + 1
+        for size, step in zip(attributes["kernel_shape"], attributes["dilations"])
+    ]
     return pick(1, 1, 3), channels, *(span + between(0, most) for span in spans)
 
 
 def convolution(net: Builder) -> str:
     groups, channels, filters = pick(
-        (1, between(1, 40), between(1, 150)), (between(2, 70), 1, pick(1, 1, 2)), (3, between(2, 9), between(1, 20)), (1, 600, 40)
+        (1, between(1, 40), between(1, 150)),
+        (between(2, 70), 1, pick(1, 1, 2)),
+        (3, between(2, 9), between(1, 20)),
+        (1, 600, 40),
     )
     attributes = window(between(1, 3, pick(1, 2, 2, 2, 3) if channels < 99 else 2))
     x = net.input(normal(*images(groups * channels, attributes, 8)))
     kernel = normal(groups * filters, channels, *attributes["kernel_shape"]) / channels**0.5
-    y = net("Conv", x, pick(lambda w: w, lambda w: w, net.input)(kernel), pick("", normal(groups * filters)), group=groups, **attributes)
+    y = net(
+        "Conv",
+        x,
+        pick(lambda w: w, lambda w: w, net.input)(kernel),
+        pick("", normal(groups * filters)),
+        group=groups,
+        **attributes,
+    )
     if pick(False, True):
-        y = net("BatchNormalization", y, *normal(3, groups * filters), np.exp(normal(groups * filters)))
+        y = net(
+            "BatchNormalization", y, *normal(3, groups * filters), np.exp(normal(groups * filters))
+        )
     return ending(net, y)
 
 
 def winograd(net: Builder) -> str:
-    attributes = window(pick([3, 3], [3, 3], [3, 3], [5, 5], [1, 7], [7, 1], [1, 3], [3, 1], [5, 3]), plain=True)
+    attributes = window(
+        pick([3, 3], [3, 3], [3, 3], [5, 5], [1, 7], [7, 1], [1, 3], [3, 1], [5, 3]), plain=True
+    )
     channels, filters = between(16, 70), between(16, 140)
     x = net.input(normal(*images(channels, attributes, 25)))
-    return ending(net, net("Conv", x, normal(filters, channels, *attributes["kernel_shape"]) / 20, pick("", normal(filters)), **attributes))
+    return ending(
+        net,
+        net(
+            "Conv",
+            x,
+            normal(filters, channels, *attributes["kernel_shape"]) / 20,
+            pick("", normal(filters)),
+            **attributes,
+        ),
+    )
 
 
 def transposed(net: Builder) -> str:
     attributes = window(between(2, 4, 2)) | {"pads": between(0, 1, 2) + [0, 0], "group": pick(1, 2)}
-    return net("ConvTranspose", net.input(normal(2, 6, 5, 7)), normal(6, 9, *attributes["kernel_shape"]), **attributes)
+    return net(
+        "ConvTranspose",
+        net.input(normal(2, 6, 5, 7)),
+        normal(6, 9, *attributes["kernel_shape"]),
+        **attributes,
+    )
 
 
 def pooling(net: Builder) -> str:
@@ -140,10 +178,22 @@ def integer_product(net: Builder) -> str:
     net.check = "norm_within(0)"
     if pick(False, True):
         depth = pick(between(1, 60), 1500)
-        return net("MatMulInteger", net.input(whole("u1", 9, depth)), whole("u1", depth, 70), whole("u1"), whole("u1"))
+        return net(
+            "MatMulInteger",
+            net.input(whole("u1", 9, depth)),
+            whole("u1", depth, 70),
+            whole("u1"),
+            whole("u1"),
+        )
     attributes = window([3, 3])
     channels = pick(5, 16, 40)
-    return net("ConvInteger", net.input(whole("u1", *images(channels, attributes))), whole("u1", 20, channels, 3, 3), whole("u1"), **attributes)
+    return net(
+        "ConvInteger",
+        net.input(whole("u1", *images(channels, attributes))),
+        whole("u1", 20, channels, 3, 3),
+        whole("u1"),
+        **attributes,
+    )
 
 
 def quantised(net: Builder) -> str:
@@ -151,14 +201,43 @@ def quantised(net: Builder) -> str:
     net.check = "norm_within(1e-3)"
     attributes = window([3, 3])
     groups, channels = pick((1, 3), (1, 32), (2, 8), (24, 1))
-    x = net.input(whole("u1", *images(groups * channels, attributes))), np.float32(0.02), np.uint8(120)
+    x = (
+        net.input(whole("u1", *images(groups * channels, attributes))),
+        np.float32(0.02),
+        np.uint8(120),
+    )
     kernel = whole("i1", 24, channels, 3, 3) // 2, np.exp(normal(24) / 4) / 500, np.zeros(24, "i1")
     result = np.float32(0.05), np.uint8(100)
     if pick(False, True):
-        return net("QLinearConv", *x, *kernel, *result, whole("i2", 24).astype("i4"), group=groups, **attributes)
-    y = net("Conv", net("DequantizeLinear", *x), net("DequantizeLinear", *kernel, axis=0), normal(24), group=groups, **attributes)
-    y = net("DequantizeLinear", net("QuantizeLinear", net("Flatten", net("GlobalMaxPool", y)), *result), *result)
-    return net("Gemm", y, net("DequantizeLinear", whole("i1", 10, 24), np.exp(normal(10)), axis=0), normal(10), transB=1)
+        return net(
+            "QLinearConv",
+            *x,
+            *kernel,
+            *result,
+            whole("i2", 24).astype("i4"),
+            group=groups,
+            **attributes,
+        )
+    y = net(
+        "Conv",
+        net("DequantizeLinear", *x),
+        net("DequantizeLinear", *kernel, axis=0),
+        normal(24),
+        group=groups,
+        **attributes,
+    )
+    y = net(
+        "DequantizeLinear",
+        net("QuantizeLinear", net("Flatten", net("GlobalMaxPool", y)), *result),
+        *result,
+    )
+    return net(
+        "Gemm",
+        y,
+        net("DequantizeLinear", whole("i1", 10, 24), np.exp(normal(10)), axis=0),
+        normal(10),
+        transB=1,
+    )
 
 
 def forest(net: Builder) -> str:
@@ -168,22 +247,46 @@ def forest(net: Builder) -> str:
         size = 1
         for node in range(99):
             leaf = size > 60 or random.random() < 0.35
-            test = "LEAF" if leaf else "BRANCH_" + pick("LEQ", "LEQ", "LT", "GTE", "GT", "EQ", "NEQ")
-            nodes.append((tree, node, test, between(0, 4), between(-3, 3) / 2, size, size + 1, between(0, 1)))
+            test = (
+                "LEAF" if leaf else "BRANCH_" + pick("LEQ", "LEQ", "LT", "GTE", "GT", "EQ", "NEQ")
+            )
+            nodes.append(
+                (tree, node, test, between(0, 4), between(-3, 3) / 2, size, size + 1, between(0, 1))
+            )
             votes += [(tree, node, target, random.random()) for target in range(2) if leaf]
             size += 0 if leaf else 2
             if node + 1 == size:
                 break
     fields = "treeids nodeids modes featureids values truenodeids falsenodeids missing_value_tracks_true".split()
     attributes = {f"nodes_{name}": column for name, column in zip(fields, zip(*nodes))}
-    attributes |= {f"target_{name}": column for name, column in zip("treeids nodeids ids weights".split(), zip(*votes))}
-    x = random.choice([*np.arange(-8, 9) / 4, np.nan, np.inf, -np.inf], (pick(1, 13, 700), 5)).astype("f4")
+    attributes |= {
+        f"target_{name}": column
+        for name, column in zip("treeids nodeids ids weights".split(), zip(*votes))
+    }
+    x = random.choice(
+        [*np.arange(-8, 9) / 4, np.nan, np.inf, -np.inf], (pick(1, 13, 700), 5)
+    ).astype("f4")
     combination = pick("SUM", "SUM", "AVERAGE", "MIN", "MAX")
-    return net("TreeEnsembleRegressor", net.input(x), domain="ai.onnx.ml", n_targets=2, aggregate_function=combination, **attributes)
+    return net(
+        "TreeEnsembleRegressor",
+        net.input(x),
+        domain="ai.onnx.ml",
+        n_targets=2,
+        aggregate_function=combination,
+        **attributes,
+    )
 
 
 KINDS: list[Callable[[Builder], str]] = [
-    convolution, convolution, winograd, transposed, pooling, product, integer_product, quantised, forest
+    convolution,
+    convolution,
+    winograd,
+    transposed,
+    pooling,
+    product,
+    integer_product,
+    quantised,
+    forest,
 ]
 
 if __name__ == "__main__":
@@ -191,4 +294,10 @@ if __name__ == "__main__":
         for number, build in enumerate(KINDS * int(sys.argv[2] if sys.argv[2:] else 30)):
             builder = Builder()
             model = builder.model(build(builder))
-            cases.add(f"{build.__name__}_{number}", model, builder.feed, runtime_outputs(model, builder.feed), builder.check)
+            cases.add(
+                f"{build.__name__}_{number}",
+                model,
+                builder.feed,
+                runtime_outputs(model, builder.feed),
+                builder.check,
+            )

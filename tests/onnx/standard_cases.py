@@ -16,7 +16,16 @@ from onnx import numpy_helper
 # Training, decoding image files, and results that depend on NumPy's generator.
 LEFT_OUT = tuple(
     f"test_{name}"
-    for name in ("adagrad", "adam", "momentum", "nesterov", "gradient", "training_dropout", "bernoulli", "image_decoder")
+    for name in (
+        "adagrad",
+        "adam",
+        "momentum",
+        "nesterov",
+        "gradient",
+        "training_dropout",
+        "bernoulli",
+        "image_decoder",
+    )
 )
 
 
@@ -29,7 +38,9 @@ def read_value(path: Path, kind: onnx.TypeProto) -> Any:
 
 
 def with_weights(model: onnx.ModelProto, weights: Feed) -> onnx.ModelProto:
-    model.graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in weights.items())
+    model.graph.initializer.extend(
+        numpy_helper.from_array(value, name) for name, value in weights.items()
+    )
     return model
 
 
@@ -40,14 +51,20 @@ def add_case(cases: CaseFile, folder: Path) -> None:
     data = folder / "test_data_set_0"
     stored = {tensor.name for tensor in model.graph.initializer}
     ports = [port for port in model.graph.input if port.name not in stored]
-    feed = {port.name: read_value(data / f"input_{i}.pb", port.type) for i, port in enumerate(ports)}
-    outputs = [read_value(data / f"output_{i}.pb", port.type) for i, port in enumerate(model.graph.output)]
+    feed = {
+        port.name: read_value(data / f"input_{i}.pb", port.type) for i, port in enumerate(ports)
+    }
+    outputs = [
+        read_value(data / f"output_{i}.pb", port.type) for i, port in enumerate(model.graph.output)
+    ]
     if re.match(r"test_qlinearmatmul_.D_int8", folder.name):
         # These published results wrapped around. The standard's text, and ONNX Runtime, saturate.
         outputs = [np.where(np.isin(outputs[0], (20, 116, 117, 119, 120)), -128, outputs[0])]
     check = "each_within(2e-3, 1e-5)"
     cases.add(folder.name, model, feed, outputs, check)
-    weights = {name: value for name, value in list(feed.items())[1:] if isinstance(value, np.ndarray)}
+    weights = {
+        name: value for name, value in list(feed.items())[1:] if isinstance(value, np.ndarray)
+    }
     if weights:
         rest = {name: value for name, value in feed.items() if name not in weights}
         cases.add(f"{folder.name}_with_weights", with_weights(model, weights), rest, outputs, check)
