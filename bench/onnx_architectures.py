@@ -17,7 +17,7 @@ import transformers
 from torch import Tensor, nn
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/onnx"))
-from case_file import CaseFile, runtime_outputs  # noqa: E402
+from case_file import CaseFile, runtime_outputs
 
 Example = tuple[nn.Module, tuple[Tensor, ...]]
 

@@ -19,7 +19,7 @@ from sklearn import cluster, decomposition, ensemble, impute, linear_model, naiv
 from sklearn import neural_network, pipeline, preprocessing, svm
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/onnx"))
-from case_file import CaseFile, runtime_outputs  # noqa: E402
+from case_file import CaseFile, runtime_outputs
 
 random = np.random.default_rng(0)
 x, new_x = random.standard_normal((2, 300, 6), "f4")
