@@ -29,6 +29,15 @@ struct Scope {
 
 Bytes plain_domain(Bytes domain) { return domain == "ai.onnx" ? "" : domain; }
 
+// Some operators have meant the same from the start, and tools stamp a model with the least opset
+// that it needs.
+Index first_opset_of(Bytes type) {
+  constexpr Bytes unchanged[] = {"Abs",     "Constant", "Exp",  "Flatten", "Gather",   "Identity",
+                                 "Log",     "MatMul",   "Neg",  "Not",     "Relu",     "Shape",
+                                 "Sigmoid", "Softmax",  "Sqrt", "Tanh",    "Transpose"};
+  return std::ranges::count(unchanged, type) > 0 ? 1 : oldest_opset;
+}
+
 Opsets opsets_in(const Message& owner, int field, Opsets opsets = {}) {
   for (const Message entry : owner.strings(field))
     opsets[plain_domain(entry.string(1))] = entry.integer(2);
@@ -229,7 +238,8 @@ class Reader {
     operation.op = find_operator(domain, type);
     const std::string name = domain.empty() ? std::string(type) : text(domain, ".", type);
     if (operation.op == nullptr) missing_.insert(name);
-    if (domain.empty() && (operation.opset < oldest_opset || operation.opset > newest_opset)) {
+    if (domain.empty() &&
+        (operation.opset < first_opset_of(type) || operation.opset > newest_opset)) {
       missing_.insert(text("those of opset ", operation.opset, " (it has ", oldest_opset, " to ",
                            newest_opset, ")"));
     }

@@ -46,8 +46,6 @@ def with_weights(model: onnx.ModelProto, weights: Feed) -> onnx.ModelProto:
 
 def add_case(cases: CaseFile, folder: Path) -> None:
     model = onnx.load(folder / "model.onnx")
-    if any(entry.domain == "" and entry.version < 7 for entry in model.opset_import):
-        return
     data = folder / "test_data_set_0"
     stored = {tensor.name for tensor in model.graph.initializer}
     ports = [port for port in model.graph.input if port.name not in stored]

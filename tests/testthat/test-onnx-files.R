@@ -14,7 +14,7 @@ test_that("every missing operator is listed at load, even inside a branch", {
     onnx_node("If", "b", "y", then_branch = branch, else_branch = branch)
   )
   expect_refused(onnx_file(nodes, port), "Hidden, Unheard, com.example.Other")
-  expect_refused(onnx_file(onnx_node("Relu", "x", "y"), port, opset = 6), "opset 6")
+  expect_refused(onnx_file(onnx_node("Add", c("x", "x"), "y"), port, opset = 6), "opset 6")
 })
 
 test_that("a file that is cut anywhere, or is no model, is refused", {
