@@ -29,6 +29,8 @@ inline constexpr std::array chains{
     // Quantisation, from a value, a scale, zero and the two bounds.
     Chain{5, 6, {{{Fn::div, {0, 1}}, {Fn::equal, {5, 5}}, {Fn::select, {6, 5, 2}}, {Fn::round, {7}},
                   {Fn::max, {8, 3}}, {Fn::min, {9, 4}}}}, 1, {10}},
+    // Hard swish.
+    Chain{5, 4, {{{Fn::madd, {0, 1, 2}}, {Fn::max, {5, 3}}, {Fn::min, {6, 4}}, {Fn::mul, {0, 7}}}}, 1, {8}},
     // Batch normalisation, and its gradient.
     Chain{4, 2, {{{Fn::sub, {0, 1}}, {Fn::madd, {4, 2, 3}}}}, 1, {5}},
     Chain{3, 2, {{{Fn::sub, {0, 1}}, {Fn::mul, {2, 3}}}}, 1, {4}},

@@ -59,6 +59,9 @@ Run prepare_channel_windows(const KernelSpec& spec, const InstructionSet& set) {
     row.channels = g.channels;
     row.weight_step = g.window.size[1] * g.channels;
     row.bias = ending.bias(pointers, 0);
+    // Images that outgrow the last cache fetch the lines that the next windows add.
+    const bool large = g.images * g.unpadded_size() > Index{1} << 20;
+    row.ahead_step = large ? std::min<Index>(4, g.window.strides[0] * g.window.strides[1]) : 0;
     row.low = finish.low;
     row.high = finish.high;
     float* const direct = ending.direct(pointers);
@@ -72,6 +75,8 @@ Run prepare_channel_windows(const KernelSpec& spec, const InstructionSet& set) {
       row.lines = down.taps.size();
       for (const Stretch& stretch : stretches) {
         row.image = image + stretch.reach.source * g.channels;
+        row.ahead = image + row.lines * row.line_step +
+                    stretch.positions.begin * g.channels * row.ahead_step;
         row.taps = stretch.reach.taps.size();
         row.windows = stretch.positions.size();
         row.to = to + stretch.positions.begin * g.channels;

@@ -27,6 +27,9 @@ struct ChannelRow {
   float low;
   float high;
   float* to;
+  // Memory to fetch meanwhile, `ahead_step` elements for each result.
+  const float* ahead;
+  Index ahead_step;
 };
 
 // Winograd's F(outputs, taps) along one axis, by the method of Toom and Cook. Its points are 0,

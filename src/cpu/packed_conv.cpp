@@ -1,6 +1,7 @@
 // Convolutions and products by constant weights. At a small batch each weight comes from memory and
 // is used briefly, so the tiles on one block of panels fetch the next.
 #include <cstring>
+#include <utility>
 
 #include "core/system.h"
 #include "cpu/inference.h"
@@ -165,7 +166,11 @@ class PackedConvolution {
     // Sums that are finished at once all pass through the same few rows.
     const bool reuses = hands_on && number == 0;
     const Parts tiles(band.rows, weights_.tile_rows);
-    const Index ahead_step = weights_.ahead_step(tiles.size());
+    // Weights that are all in one block stay in cache, so the tiles fetch the images instead.
+    const bool streams = next.begin == block.begin && count(pieces_) == 1 && g_.taps() == 1;
+    const Index ahead_step = streams
+                                 ? ceil_div(weights_.tile_rows * Index{sizeof(float)}, block.size())
+                                 : weights_.ahead_step(tiles.size());
     const Index fetched =
         ahead_step * pieces_[number].segments.size() * pieces_[number].inner.size();
     const float* starts[max_tile_rows];
@@ -187,7 +192,9 @@ class PackedConvolution {
       for (Index r = 0; r < rows.size(); ++r) starts[r] = band.images + (cursor.next() - skipped);
       float* const to = sums.at(rows.begin - (reuses ? stripe : band.rows.begin), 0);
       const float* const residual = ending_.finish(pointers, rows.begin, 0).addend;
+      const auto* coming = reinterpret_cast<const char*>(starts[0] + 4 * rows.size() * g_.channels);
       for (Column& part : parts) {
+        if (streams) part.tile.ahead = std::exchange(coming, coming + fetched);
         part.tile.c = to + (part.first - columns.begin);
         if (number > 0) part.tile.addend = part.tile.c;
         if (residual != nullptr) part.finish.addend = residual + part.first;

@@ -19,6 +19,10 @@ template <Fn fn, int windows, int vectors>
 KILN_INLINE void channel_block(const ChannelRow& row, Index first, Index channel, Index some) {
   using V = Vec<float>;
   constexpr int width = lanes<float>;
+  const float* const ahead =
+      row.ahead + (first * row.channels + channel * windows) * row.ahead_step;
+  for (Index i = 0; i < windows * vectors * width * row.ahead_step; i += 16)
+    __builtin_prefetch(ahead + i, 0, 2);
   V totals[windows][vectors];
   KILN_UNROLL
   for (int v = 0; v < vectors; ++v) {
