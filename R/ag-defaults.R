@@ -10,7 +10,11 @@ tensor_device <- function(device) {
 
 # ggmlR's scripts compare with "gpu", so the device that this names goes by it.
 shown_device <- function(device) {
-  if (device != "cpu" && device == cpp_find_device("gpu")) "gpu" else device
+  if (device == "cpu") {
+    return(device)
+  }
+  fastest <- tryCatch(cpp_find_device("gpu"), kiln_error_device = function(error) "")
+  if (device == fastest) "gpu" else device
 }
 
 usual_dtype <- function(device) the$chosen_dtype %||% if (device == "cpu") "f64" else "f32"

@@ -43,7 +43,7 @@ function. For several outputs, one for all or one for each.}
 \item{metrics}{Any of \code{"accuracy"}, \code{"mae"}, \code{"mse"}, \code{"rmse"} and \code{"auc"} (two classes), and
 named functions. Accuracy is always reported, as \code{NA} for a regression on one column.}
 
-\item{backend}{\code{"auto"}, \code{"cpu"}, \code{"gpu"}, \code{"cuda"} or \code{"cuda:1"}; see \code{\link[=kiln_devices]{kiln_devices()}}.}
+\item{backend}{\code{"auto"}, \code{"cpu"}, \code{"gpu"}, or a name such as \code{"cuda:1"}; see \code{\link[=kiln_devices]{kiln_devices()}}.}
 
 \item{learning_rate}{The size of each step.}
 

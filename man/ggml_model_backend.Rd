@@ -12,9 +12,9 @@ ggml_model_backend(object, verbose = FALSE)
 \item{verbose}{Whether to give details.}
 }
 \value{
-\code{"cpu"} or \code{"cuda"}; for \code{"auto"}, that of the latest fit. With \code{verbose}, a list of
-\code{requested}, \code{used}, the exact \code{device}, and \code{fallback}: whether the model asks for a GPU that
-this machine lacks, and so predicts without it.
+\code{"cpu"} or a GPU's back end; for \code{"auto"}, that of the latest fit. With \code{verbose}, a list
+of \code{requested}, \code{used}, the exact \code{device}, and \code{fallback}: whether the model asks for a GPU
+that this machine lacks, and so predicts without it.
 }
 \description{
 The device that a model runs on

@@ -14,10 +14,10 @@ kiln_memory(release = FALSE)
 peak.}
 }
 \value{
-Data frames. \code{kiln_devices()} has \code{device}, \code{description}, \code{memory} in bytes, the peak
-\code{gflops} of a GPU in single precision, \code{usable} and \code{problem}. \code{kiln_memory()} has the bytes
-\code{used}, \code{cached} for reuse and used at the \code{peak}, the device's \code{free} and \code{total} bytes, and
-the kernel \code{launches} so far.
+Data frames. \code{kiln_devices()} has \code{device}, \code{description}, \code{kind}, \code{memory} in bytes, the
+peak \code{gflops} in single precision if known, the device's other names as \code{also}, \code{usable} and
+\code{problem}. \code{kiln_memory()} has the bytes \code{used}, \code{cached} for reuse and used at the \code{peak}, the
+device's \code{free} and \code{total} bytes, and the kernel \code{launches} so far.
 }
 \description{
 \code{kiln_devices()} lists the processor and each GPU. A back end that has no device is listed too,
@@ -29,8 +29,10 @@ it has used. See \code{vignette("gpu")}.
 Wherever there is a \code{backend} or \code{device} argument:
 \itemize{
 \item \code{"cpu"} is the processor.
-\item \code{"gpu"} is the fastest GPU, \code{"cuda"} the fastest of NVIDIA's, and \code{"cuda:0"} the first of
-those. A device that is named runs the work or gives an error.
+\item \code{"gpu"} is the fastest GPU, through its fastest back end: CUDA, then Vulkan, then OpenCL.
+\item \code{"cuda"}, \code{"vulkan"} and \code{"opencl"} are the fastest device of that back end, and \code{"cuda:0"} and
+the like count from its first. Only these names reach a software driver. A device that is named
+runs the work or gives an error.
 \item \code{"auto"} takes a GPU for a job that it would finish sooner, counting about two seconds to start
 and compile. The choice depends only on the job's size, the threads and the devices.
 }

@@ -70,7 +70,7 @@ keep the best weights.}
 
 \item{verbose}{0 for silence, 1 for a progress bar, 2 for a line each epoch as well.}
 
-\item{backend}{\code{"auto"}, \code{"cpu"}, \code{"gpu"}, \code{"cuda"} or \code{"cuda:1"}; see \code{\link[=kiln_devices]{kiln_devices()}}.}
+\item{backend}{\code{"auto"}, \code{"cpu"}, \code{"gpu"}, or a name such as \code{"cuda:1"}; see \code{\link[=kiln_devices]{kiln_devices()}}.}
 
 \item{callbacks}{A list of callbacks; see \code{\link[=ggml_callback_early_stopping]{ggml_callback_early_stopping()}}.}
 

@@ -161,3 +161,22 @@ expect_operation <- function(f, ..., reference = f) {
   }
   testthat::expect_equal(lapply(ag_compile(gradients)(), as.array), gradients(), label = label)
 }
+
+# The GPU tests run on a real one, on a software driver, or on the emulator in tests/cuda.
+gpu <- Sys.getenv("KILN_TEST_DEVICE", "gpu")
+
+# The back end of `gpu`.
+skip_without_gpu <- function() {
+  found <- tryCatch(iris_model(backend = gpu), kiln_error_device = function(error) {
+    if (gpu == "gpu") testthat::skip("no GPU") else stop(error)
+  })
+  ggml_model_backend(found)
+}
+
+# The value of `code`, which must launch a kernel.
+on_gpu <- function(code) {
+  before <- sum(kiln_memory()$launches)
+  force(code)
+  testthat::expect_gt(sum(kiln_memory()$launches), before)
+  code
+}

@@ -22,3 +22,12 @@ test_that("a profile finds the layer that has the work, and plots", {
   withr::local_pdf(NULL)
   expect_identical(plot(profile), profile)
 })
+
+test_that("AMD's generations are told apart as ggmlR does, and a bad device is refused", {
+  amd <- function(wavefronts) vulkan_architecture(0x1002, c(32L, 64L), wavefronts)
+  expect_identical(vapply(c(20, 8, 16), amd, ""), paste0("AMD_RDNA", c(1, 3, 4)))
+  expect_identical(vulkan_architecture(0x1002, c(64L, 64L), 10), "AMD_GCN")
+  expect_kiln_error(ggml_vulkan_device_caps(99), "device")
+  expect_kiln_error(ggml_vulkan_init(-1), "argument", "`device`")
+  expect_false(ggml_vulkan_is_backend("vulkan:0"))
+})

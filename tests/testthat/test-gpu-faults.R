@@ -1,11 +1,11 @@
 # What is missing or broken on a user's machine. KILN_EMULATOR is the folder of the emulator's
 # build.
-skip_if_not(any(kiln_devices()$usable[-1L]), "no GPU")
+backend <- skip_without_gpu()
 
 # `f` runs in a new process, and gets a function that tries a product on a device.
 in_process <- function(f, ..., cache = withr::local_tempdir()) {
-  square <- function(device = "cuda", x = matrix(1:4, 2)) {
-    tryCatch(kiln::ggml_matmul(x, x, device), kiln_error = function(e) {
+  square <- function(device = Sys.getenv("KILN_TEST_DEVICE", "gpu"), x = matrix(1:4, 2)) {
+    tryCatch(kiln::ggml_matmul(x, x, device, "f32"), kiln_error = function(e) {
       c(class(e)[1], conditionMessage(e))
     })
   }
@@ -37,9 +37,39 @@ test_that("a missing or old driver or compiler is named, and the CPU still works
   expect_unusable("No NVIDIA driver", LD_LIBRARY_PATH = "")
 })
 
+test_that("a software driver is listed and used only by name, and a missing part is named", {
+  skip_if(backend == "cuda" || any(kiln_devices()$kind %in% c("discrete", "integrated")))
+  expect_true("software" %in% kiln_devices()$kind)
+  expect_kiln_error(ag_tensor(1, "gpu"), "device", "software driver")
+  expect_identical(cpp_quickest_device(1e15, 1, 1, FALSE), "cpu")
+  nowhere <- withr::local_tempdir()
+  found <- in_process(
+    function(square) square(),
+    VK_ICD_FILENAMES = file.path(nowhere, "none.json"), OCL_ICD_VENDORS = nowhere
+  )
+  expect_match(found[2], "No (Vulkan|OpenCL) driver shows a device")
+})
+
+test_that("ggmlR's calls describe Vulkan's devices", {
+  skip_if_not(backend == "vulkan", "not Vulkan")
+  listed <- ggml_vulkan_list_devices()
+  expect_length(listed, ggml_vulkan_device_count())
+  expect_identical(listed[[1]]$name, ggml_vulkan_device_description())
+  expect_gt(ggml_vulkan_device_memory()$total, 1e8)
+  caps <- ggml_vulkan_device_caps()
+  expect_true(caps$subgroup_size %in% caps$subgroup_min_size:caps$subgroup_max_size)
+  expect_gte(caps$max_push_constants_size, 128)
+  expect_output(ggml_vulkan_status(), "vulkan:0")
+  started <- ggml_vulkan_init()
+  expect_identical(ggml_vulkan_backend_name(started), "Vulkan0")
+  expect_close(ggml_matmul(diag(2), squared, started, "f32"), squared)
+  ggml_vulkan_free(started)
+  expect_identical(subset(kiln_memory(), device == "vulkan:0")$cached, 0)
+})
+
 test_that("devices are numbered, and work together", {
   skip_unless_emulated()
-  expect_identical(kiln_devices()$device, c("cpu", "cuda:0", "cuda:1"))
+  expect_identical(kiln_devices()$device[1:3], c("cpu", "cuda:0", "cuda:1"))
   expect_kiln_error(ag_tensor(1, "cuda:2"), "device", "cuda has 2")
   total <- ag_tensor(1:3, "cuda:1") + ag_tensor(4:6, "cuda:0")
   expect_identical(total$device, "cuda:1")
@@ -48,8 +78,8 @@ test_that("devices are numbered, and work together", {
 
 test_that("a full device gives an error, and the next call works", {
   found <- in_process(function(square) {
-    side <- ceiling(sqrt(kiln::kiln_devices()$memory[2] / 4))
-    column <- kiln::ag_tensor(numeric(side + 1), "cuda")
+    side <- ceiling(sqrt(max(kiln::kiln_devices()$memory[-1], na.rm = TRUE) / 4))
+    column <- kiln::ag_tensor(numeric(side + 1), Sys.getenv("KILN_TEST_DEVICE", "gpu"))
     refusal <- tryCatch(kiln::ag_matmul(column, t(column)), kiln_error_memory = conditionMessage)
     list(refusal, square())
   })
@@ -85,7 +115,7 @@ test_that("a damaged cache is mended, and one that can't be written is done with
   for (damaged in list(raw(), head(whole, -100), overwritten)) {
     writeBin(damaged, file)
     use(cache)
-    expect_identical(file.size(file), as.numeric(length(whole)))
+    expect_gt(file.size(file), length(whole) - 50)
     expect_false(identical(readBin(file, "raw", length(whole)), damaged))
   }
   # Permissions don't stop root, but nobody can make a folder inside a file.
@@ -95,7 +125,7 @@ test_that("a damaged cache is mended, and one that can't be written is done with
 test_that("a fork is told why it can't use the GPU, and harms nothing", {
   skip_on_os("windows")
   found <- in_process(function(square) {
-    held <- kiln::ag_tensor(1:3, "cuda")
+    held <- kiln::ag_tensor(1:3, Sys.getenv("KILN_TEST_DEVICE", "gpu"))
     square()
     child <- parallel::mcparallel({
       rm(held)

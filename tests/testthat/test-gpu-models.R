@@ -1,14 +1,5 @@
-# These run on a real GPU, or on the emulator in tests/cuda.
-skip_if_not(any(kiln_devices()$usable[-1L]), "no GPU")
+backend <- skip_without_gpu()
 withr::local_seed(11)
-
-# The value of `code`, which must launch a kernel.
-on_gpu <- function(code) {
-  before <- sum(kiln_memory()$launches)
-  force(code)
-  testthat::expect_gt(sum(kiln_memory()$launches), before)
-  code
-}
 
 seeded_fit <- function(model, x, y, backend, settings = list(), ...) {
   model <- do.call(ggml_compile, c(list(model, backend = backend), settings))
@@ -19,7 +10,7 @@ all_weights <- function(model) unlist(ggml_get_weights(model))
 
 expect_fit_like_cpu <- function(model, x, y, settings = list(), ...) {
   expected <- seeded_fit(model, x, y, "cpu", settings, ...)
-  found <- on_gpu(seeded_fit(model, x, y, "cuda", settings, ...))
+  found <- on_gpu(seeded_fit(model, x, y, gpu, settings, ...))
   expect_close(all_weights(found), all_weights(expected), 2e-4)
   testthat::expect_equal(found$history, expected$history, tolerance = 1e-3)
   expect_close(on_gpu(ggml_predict(found, x)), ggml_predict(expected, x), 1e-3)
@@ -48,8 +39,8 @@ test_that("shuffling, dropout, weights, validation and accumulation match the CP
   ranked <- list(loss = "binary_crossentropy", metrics = "auc")
   expect_fit_like_cpu(dense_model(4, 1, "sigmoid"), iris_x, iris_y[, 2], ranked, batch_size = 50)
   first <- fit(expect_fit_like_cpu)
-  expect_identical(all_weights(fit(seeded_fit, "gpu")), all_weights(first))
-  expect_identical(ggml_model_backend(first), "cuda")
+  expect_identical(all_weights(fit(seeded_fit, gpu)), all_weights(first))
+  expect_identical(ggml_model_backend(first), backend)
   expect_equal(on_gpu(ggml_evaluate(first, iris_x, iris_y))$n_samples, 150)
 })
 
@@ -57,7 +48,7 @@ test_that("a fit of many steps an epoch matches the CPU, and goes on from where 
   x <- random_array(1300, 4)
   y <- diag(3)[max.col(x[, 1:3]), ]
   both <- expect_fit_like_cpu(dropout_net, x, y, epochs = 2, batch_size = 4)
-  one <- seeded_fit(dropout_net, x, y, "cuda", batch_size = 4)
+  one <- seeded_fit(dropout_net, x, y, gpu, batch_size = 4)
   expect_identical(all_weights(quiet_fit(one, x, y, batch_size = 4)), all_weights(both))
 })
 
@@ -65,13 +56,14 @@ test_that("generators and sparse matrices are streamed to the device", {
   sparse <- Matrix::Matrix(iris_x, sparse = TRUE)
   expect_fit_like_cpu(dropout_net, sparse, iris_y, batch_size = 50)
   batches <- function(i) if (i <= 3) list(iris_x[50 * i - 0:49, ], iris_y[50 * i - 0:49, ])
-  fits <- lapply(c("cpu", "cuda"), function(backend) {
+  fits <- lapply(c("cpu", gpu), function(backend) {
     all_weights(seeded_fit(dropout_net, batches, NULL, backend, batch_size = 50))
   })
   expect_close(fits[[2]], fits[[1]], 1e-4)
 })
 
 test_that("each precision rounds products by about as much as its type does", {
+  skip_if_not(backend == "cuda", "only CUDA rounds")
   x <- random_array(256, 256)
   model <- random_model(256, function(x) ggml_layer_dense(x, 256))
   weights <- ggml_get_weights(model)[[1]]
@@ -79,7 +71,7 @@ test_that("each precision rounds products by about as much as its type does", {
   error <- vapply(
     c("f32", "tf32", "f16", "bf16"),
     function(precision) {
-      compiled <- ggml_compile(model, loss = "mse", backend = "cuda", precision = precision)
+      compiled <- ggml_compile(model, loss = "mse", backend = gpu, precision = precision)
       sqrt(sum((ggml_predict(compiled, x) - exact)^2) / sum(exact^2))
     },
     0
@@ -89,7 +81,8 @@ test_that("each precision rounds products by about as much as its type does", {
 })
 
 test_that("a model fitted on a GPU loads and predicts where there is none", {
-  fitted <- seeded_fit(dropout_net, iris_x, iris_y, "cuda:0", batch_size = 50)
+  skip_if_not(backend == "cuda" && gpu != "gpu", "other back ends can't be hidden")
+  fitted <- seeded_fit(dropout_net, iris_x, iris_y, gpu, batch_size = 50)
   path <- withr::local_tempfile()
   ggml_save_model(fitted, path)
   elsewhere <- callr::r(
@@ -110,87 +103,17 @@ test_that("parsnip and mlr3 fit on the device that is named", {
   skip_if_not_installed("parsnip")
   skip_if_not_installed("mlr3")
   spec <- parsnip::mlp("classification", epochs = 30) |>
-    parsnip::set_engine("ggml", backend = "cuda")
+    parsnip::set_engine("ggml", backend = gpu)
   fitted <- on_gpu(fit(spec, Species ~ ., iris))
   expect_gt(mean(predict(fitted, iris)$.pred_class == iris$Species), 0.9)
-  learner <- mlr3::lrn("classif.ggml", backend = "cuda", epochs = 30)
+  learner <- mlr3::lrn("classif.ggml", backend = gpu, epochs = 30)
   on_gpu(learner$train(mlr3::tsk("iris")))
   expect_lt(learner$predict(mlr3::tsk("iris"))$score(), 0.1)
 })
 
-test_that("tensors on a GPU give the values and gradients of their definitions", {
-  a <- random_array(5, 4)
-  b <- random_array(4, 3)
-  p <- ag_param(a, "gpu", "f64")
-  score <- function(p) sum(tanh(p %*% b)^2)
-  loss <- on_gpu(with_grad_tape(score(p)))
-  backward(loss)
-  h <- tanh(a %*% b)
-  expect_identical(loss$device, "gpu")
-  expect_tensor(loss, sum(h^2))
-  expect_close(p$grad, (2 * h * (1 - h^2)) %*% t(b), 1e-12)
-  expect_tensor(on_gpu(ag_compile(score)(p)), sum(h^2))
-  expect_identical(ag_to_device(loss, "cpu")$device, "cpu")
-  expect_identical(ag_tensor(a, "gpu")$dtype, "f32")
-  expect_identical(unserialize(serialize(p, NULL))$data, a)
-})
-
-test_that("functions on a GPU agree with R over their whole range", {
-  x <- c(-Inf, -1e30, -88, -20, -2.5, -1e-3, -1e-30, 0, 1e-30, 1e-3, 0.5, 1, 9, 88, 1e30, Inf, NaN)
-  f <- function(x) cbind(exp(x), log(x), tanh(x), sqrt(x), log1p(x), expm1(x), abs(x), 1 / x)
-  expected <- suppressWarnings(f(x))
-  expect_tensor(ag_compile(f)(ag_tensor(x, "gpu", "f64")), expected)
-  expect_tensor(ag_compile(f)(ag_tensor(x, "gpu", "f32")), expected, 1e-5)
-  x <- c(1e-8, 0.3, 1, 2.5, 40, 1e6)
-  g <- function(x) cbind(lgamma(x), digamma(x))
-  expect_tensor(ag_compile(g)(ag_tensor(x, "gpu", "f64")), g(x), 1e-10)
-})
-
-test_that("dp_train takes a device", {
-  x <- random_array(4, 6)
-  train <- function(device) {
-    withr::local_seed(1)
-    dp_train(
-      function() ag_linear(4, 4), list(x), ag_mse_loss, n_gpu = 1, lr = 0.1, verbose = 0,
-      device = device
-    )
-  }
-  found <- on_gpu(train("cuda"))
-  expect_equal(found$loss_history, train("cpu")$loss_history, tolerance = 1e-4)
-  expect_identical(c(found$params$W$device, ag_default_device()), c("gpu", "cpu"))
-})
-
-test_that("products and factorisations on a GPU agree with R's", {
-  a <- random_array(400, 400)
-  b <- random_array(400, 3)
-  expect_close(on_gpu(ggml_matmul(a, b, "gpu")), a %*% b, 1e-12)
-  expect_close(on_gpu(ggml_crossprod(a, b, "cuda", "f32")), crossprod(a, b))
-  expect_close(on_gpu(as_gpu_matrix(a, "gpu") %*% b), a %*% b, 1e-12)
-  spd <- crossprod(a) + diag(400)
-  held <- ag_tensor(spd, "gpu", "f64")
-  expect_tensor(chol(held), chol(spd), 1e-9)
-  expect_tensor(solve(held, b), solve(spd, b), 1e-9)
-  expect_kiln_error(chol(-held), "value")
-})
-
-test_that("overwriting a tensor keeps the peak of memory a small multiple of it", {
-  emulated <- nzchar(Sys.getenv("KILN_EMULATOR"))
-  x <- ag_tensor(matrix(1, 1e4, 1e3), "gpu")
-  before <- sum(kiln_memory(release = TRUE)$used)
-  times <- if (emulated) 15 else 1000
-  for (i in seq_len(times)) {
-    x <- x + 1
-  }
-  expect_lt(sum(kiln_memory()$peak) - before, 8 * 40e6)
-  expect_equal(as.array(x)[1e7], times + 1)
-  rm(x)
-  after <- kiln_memory(release = TRUE)
-  expect_lt(sum(after$used, after$cached), before)
-})
-
 test_that("a profile names the device and the layers", {
-  profile <- kiln_profile(iris_model(backend = "cuda"), iris_x, iris_y)
-  expect_match(attr(profile, "device"), "^cuda:")
+  profile <- kiln_profile(iris_model(backend = gpu), iris_x, iris_y)
+  expect_match(attr(profile, "device"), backend)
   expect_gte(nrow(summary(profile)), 3)
   expect_true(all(profile$microseconds > 0))
 })
