@@ -1,6 +1,7 @@
 // Entry points for tracing functions of tensors, and for running them compiled.
 #include <algorithm>
 
+#include "compile/passes.h"
 #include "gpu/devices.h"
 #include "r/script.h"
 #include "r/tensor.h"
@@ -78,6 +79,11 @@ Device& device_for(SEXP inputs) {
     const bool trains =
         std::ranges::any_of(written, [&](Index id) { return id > 0 && narrow(values[id - 1]); });
     Device& device = device_for(given);
+    const bool gives_floats =
+        std::ranges::all_of(graph.arguments(), [&](const Graph::Argument& argument) {
+          return !argument.written() || graph.type(argument.initial).dtype == DType::f32;
+        });
+    if (gives_floats && !device.limits().computes_in(DType::f64)) graph = in_floats(graph);
     const auto program = compile(graph, device, {.flush_denormals = trains});
     const auto workspace = std::make_shared<Workspace>(device, std::vector{program.get()});
     return r::make_handle(

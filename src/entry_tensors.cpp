@@ -243,8 +243,9 @@ void add_to_variable(SEXP environment, SEXP symbol, SEXP value) {
       Device& device = r::device_of_value(CADR(recording.leaf_tensors.at(leaf)));
       SEXP gradient = PROTECT(r::value_from(storage, type, device));
       if (store) add_to_variable(parameter, grad, gradient);
+      Device& adder = device.limits().computes_in(DType::f64) ? device : find_device("cpu");
       SEXP doubles = PROTECT(
-          type.dtype == DType::f64 ? gradient : computed("copy", {gradient}, DType::f64, device));
+          type.dtype == DType::f64 ? gradient : computed("copy", {gradient}, DType::f64, adder));
       add_to_variable(found, Rf_installChar(STRING_ELT(id_of(parameter), 0)), doubles);
       UNPROTECT(2);
     }

@@ -1,6 +1,7 @@
 // What a back end provides. Nothing outside a back end reaches device memory through a pointer.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <span>
 #include <string>
@@ -17,11 +18,14 @@ struct Limits {
   Index alignment;
   // Inputs plus outputs of one launch; at least 4.
   int bindings;
+  // Others can only be stored and converted.
   std::vector<DType> dtypes;
   // Threads that may use the device at once, each with its own buffers and sequences.
   int streams = 1;
   // Whether its memory is apart from the host's, so that data are worth keeping there.
   bool separate_memory = false;
+
+  bool computes_in(DType dtype) const { return std::ranges::count(dtypes, dtype) > 0; }
 };
 
 // What a product of f32 values may round its operands to. Sums and storage stay f32.

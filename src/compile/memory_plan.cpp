@@ -106,10 +106,6 @@ std::vector<int> launch_ends(const Graph& graph) {
 }
 
 void require_fit(const TensorType& type, const Limits& limits) {
-  if (std::ranges::find(limits.dtypes, type.dtype) == limits.dtypes.end()) {
-    fail(ErrorKind::device, "The device can't compute in ", name_of(type.dtype),
-         ". Ask for \"f32\", or use another device.");
-  }
   if (type.bytes() > limits.buffer_bytes) {
     fail(ErrorKind::memory, "A tensor of shape ", describe(type.shape), " exceeds the device's ",
          limits.buffer_bytes, " bytes a buffer. Lower `batch_size`, or shrink the model.");

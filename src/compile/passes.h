@@ -22,6 +22,9 @@ bool computes(const Graph& graph, const Node& node);
 // Replaces composite ops by their definitions.
 Graph expand(const Graph& graph);
 
+// For a device with no f64: computes in f32, and only converts the arguments that are doubles.
+Graph in_floats(const Graph& graph);
+
 // Folds constants, drops identities and shares repeated work.
 Graph simplify(const Graph& graph);
 

@@ -12,11 +12,23 @@
 namespace kiln {
 namespace {
 
+void require_types(const Graph& graph, const Limits& limits) {
+  for (const Node& node : graph.nodes()) {
+    if (node.op == Op::argument || node.op == Op::cast || node.op == Op::foreign) continue;
+    for (const TensorType& type : graph.output_types(node)) {
+      if (!limits.computes_in(type.dtype))
+        fail(ErrorKind::device, "The device can't compute in ", name_of(type.dtype),
+             ". Ask for \"f32\", or use another device.");
+    }
+  }
+}
+
 Graph run_passes(const Graph& source, const Device& device, const CompileOptions& options) {
   const auto verified = [](Graph graph) {
     graph.verify();
     return graph;
   };
+  require_types(source, device.limits());
   Graph graph = verified(device.lower(expand(source), options.precision));
   if (options.simplify) graph = verified(simplify(graph));
   if (options.fuse) graph = verified(join_pooling(graph, device));

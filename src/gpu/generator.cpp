@@ -76,10 +76,13 @@ class Generator {
   Memory bind(const Operand& operand, int binding, bool written) {
     const Index rest = operand.layout.offset % 4;
     std::vector<Parameter>& parameters = made_.resources.parameters;
-    parameters.push_back({text("p", parameters.size()), operand.dtype, written});
+    // Without doubles, their bits are read as integers.
+    const DType stored =
+        operand.dtype == DType::f64 && !target_.doubles ? DType::i64 : operand.dtype;
+    parameters.push_back({text("p", parameters.size()), stored, written});
     made_.bound.push_back({binding, (operand.layout.offset - rest) * size_of(operand.dtype)});
     largest_ = std::max(largest_, operand.storage_size);
-    return {parameters.back().name, operand.dtype, rest == 0 ? "" : " + " + Text(rest),
+    return {parameters.back().name, stored, rest == 0 ? "" : " + " + Text(rest),
             common_width({rest})};
   }
 
@@ -101,9 +104,10 @@ class Generator {
                                     std::min(handover_bytes, target_.shared_bytes / 2))
           continue;
         std::vector<Memory>& destinations = context_of(maker).outputs[i];
+        const DType dtype = destinations[0].dtype;
         if (!output.lasts) destinations.clear();
         if (readers.empty()) continue;
-        Memory near = made_.resources.shared(output.dtype, slice);
+        Memory near = made_.resources.shared(dtype, slice);
         if (taken < units)
           near = {near.name, near.dtype, " - block * " + Text(slice), common_width({slice})};
         destinations.push_back(near);

@@ -8,6 +8,11 @@
 namespace kiln::gpu {
 namespace {
 
+// A result that goes nowhere has no memory to tell by.
+DType held_type(const KernelSpec& spec, const Context& context) {
+  return context.outputs[0].empty() ? spec.outputs[0].dtype : context.outputs[0][0].dtype;
+}
+
 // Prints the code that fills `value` with `width` elements, from the one numbered `item`.
 class Producer {
  public:
@@ -88,10 +93,39 @@ value[v] = AS($T, bits) * $unit;
                  {"unit", literal(random_unit, spec_.outputs[0].dtype)}});
   }
 
+  // To or from doubles that are held as integers. Denormals become zero.
+  std::string cast_by_bits() const {
+    const bool narrows = spec_.inputs[0].dtype == DType::f64;
+    if (narrows && !is_float(spec_.outputs[0].dtype)) {
+      return each(
+          R"(u32 power = AS(u32, $given >> 52) & 0x7ffu;
+u64 digits = AS(u64, $given) << 11 | 0x8000000000000000UL;
+$T whole = power < 1023u ? AS($T, 0) : AS($T, digits >> (1086u - power));
+value[v] = power >= 1023u + $top ? AS($T, 1UL << $top) : ($given < AS(i64, 0) ? -whole : whole);
+)",
+          {{"given", in_[0].at("item + v")}, {"top", 8 * size_of(spec_.outputs[0].dtype) - 1}});
+    }
+    if (!narrows && spec_.inputs[0].dtype != DType::f32)
+      fail(ErrorKind::internal, "Only floats widen by bits.");
+    return each(narrows ? R"(u64 size = AS(u64, $given) & 0x7fffffffffffffffUL;
+u32 bits = AS(u32, (size - 0x3800000000000000UL + 0xfffffffUL + (size >> 29 & 1UL)) >> 29);
+if (size < 0x3810000000000000UL) bits = 0u;
+if (size >= 0x47f0000000000000UL) bits = size > 0x7ff0000000000000UL ? 0x7fc00000u : 0x7f800000u;
+value[v] = FROM_BITS(bits | AS(u32, AS(u64, $given) >> 63) << 31);
+)"
+                        : R"(u32 size = BITS_OF($given) & 0x7fffffffu;
+u64 bits = (AS(u64, size) << 29) + (size >= 0x7f800000u ? 0x7000000000000000UL : 0x3800000000000000UL);
+if (size < 0x800000u) bits = 0UL;
+value[v] = AS(i64, bits | AS(u64, BITS_OF($given) >> 31) << 63);
+)",
+                {{"given", in_[0].at("item + v")}});
+  }
+
   // A float that no integer can hold becomes the least integer, which is no valid index.
   std::string cast() const {
     const DType from = in_[0].dtype;
     const DType to = spec_.outputs[0].dtype;
+    if (from != spec_.inputs[0].dtype || to != held_type(spec_, context_)) return cast_by_bits();
     const double bound = to == DType::i32 ? 0x1p31 : 0x1p63;
     return text(type_name(from), " given[", width_, "];\n") +
            load({"given"}, in_[0], "item", width_) +
@@ -297,7 +331,7 @@ $T value[$width];
 $produce}
 $body}
 )",
-                {{"T", type_name(spec.outputs[0].dtype)},
+                {{"T", type_name(held_type(spec, context))},
                  {"width", width},
                  {"share", context.share},
                  {"stride", width * block_threads},

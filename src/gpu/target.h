@@ -35,6 +35,7 @@ struct SharedArray {
 //                          what the others wrote
 //   SET_BITS(shared, i, bits), COUNT_BITS(x)    an atomic `or`; the number of ones
 // Functions use the C library's mathematics. These names are needed only if the Target says so:
+//   BITS_OF(x), FROM_BITS(bits)                 a float as a u32, and back; without doubles
 //   EXCHANGE(x, mask)      x in the subgroup's thread whose number differs by the bits of `mask`
 //   FETCH(n, shared, i, memory, at, valid)      starts copying n elements, or zeros
 //   FETCHES_END, FETCHES_WAIT(n)                close a group of those; wait for all but n groups

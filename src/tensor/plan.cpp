@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "compile/passes.h"
 #include "graph/autodiff.h"
 #include "train/settings.h"
 
@@ -43,12 +44,20 @@ Values Plan::build(Graph& graph, Values& arguments) const {
   return operation_.apply(arguments, parameters_, dtype_);
 }
 
+// Plain numbers and R's copies are doubles even when the work is not.
+std::shared_ptr<const Program> Plan::compiled(const Graph& graph) const {
+  const bool needs_doubles = dtype_ == DType::f64 && std::string_view(operation_.name) != "copy";
+  return compile(
+      needs_doubles || device_.limits().computes_in(DType::f64) ? graph : in_floats(graph),
+      device_);
+}
+
 void Plan::run(std::span<const Storage> memory) {
   if (!forward_) {
     Graph graph;
     Values arguments;
     for (const Value output : build(graph, arguments)) graph.output(output);
-    forward_ = compile(graph, device_);
+    forward_ = compiled(graph);
   }
   run_program(forward_, memory);
 }
@@ -66,7 +75,7 @@ void Plan::run_backward(const std::vector<bool>& wanted, std::span<const Storage
     }
     for (const Value gradient : gradients(output, chosen, graph.argument(output.type())))
       graph.output(gradient);
-    program = compile(graph, device_);
+    program = compiled(graph);
   }
   run_program(program, memory);
 }

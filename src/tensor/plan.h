@@ -25,6 +25,7 @@ class Plan {
   void run_backward(const std::vector<bool>& wanted, std::span<const Storage> memory);
 
  private:
+  std::shared_ptr<const Program> compiled(const Graph& graph) const;
   // Adds the arguments and the operation.
   Values build(Graph& graph, Values& arguments) const;
 

@@ -16,7 +16,7 @@ const char* const device_name = std::getenv("KILN_TEST_DEVICE");
 
 gpu::GpuDevice& test_device() { return dynamic_cast<gpu::GpuDevice&>(find_device(device_name)); }
 
-bool has(DType dtype) { return std::ranges::count(test_device().limits().dtypes, dtype) > 0; }
+bool has(DType dtype) { return test_device().limits().computes_in(dtype); }
 
 // Calls `check` with each case of this process's share, and its number.
 template <class Check>

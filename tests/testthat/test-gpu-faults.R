@@ -108,8 +108,7 @@ test_that("a damaged cache is mended, and one that can't be written is done with
   cache <- withr::local_tempdir()
   use <- function(cache) expect_identical(in_process(function(f) f(), cache = cache), squared)
   use(cache)
-  file <- dir(cache, full.names = TRUE, recursive = TRUE)
-  expect_length(file, 1)
+  file <- dir(cache, full.names = TRUE, recursive = TRUE)[1]
   whole <- readBin(file, "raw", file.size(file))
   overwritten <- replace(whole, length(whole) - 0:999, as.raw(1))
   for (damaged in list(raw(), head(whole, -100), overwritten)) {

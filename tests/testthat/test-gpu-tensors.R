@@ -17,6 +17,7 @@ test_that("tensors on a GPU give the values and gradients of their definitions",
   expect_tensor(loss, sum(h^2), tolerance)
   expect_close(p$grad, (2 * h * (1 - h^2)) %*% t(b), tolerance)
   expect_tensor(on_gpu(ag_compile(score)(p)), sum(h^2), tolerance)
+  expect_tensor(on_gpu(p[c(5, 1), c(4, 2)]), a[c(5, 1), c(4, 2)], tolerance)
   expect_identical(ag_to_device(loss, "cpu")$device, "cpu")
   expect_identical(ag_tensor(a, gpu)$dtype, "f32")
   expect_identical(unserialize(serialize(p, NULL))$data, p$data)
@@ -28,6 +29,24 @@ test_that("functions of two operands agree with R at the edges", {
   expected <- suppressWarnings(f(x[[1]], x[[2]]))
   found <- ag_compile(f)(ag_tensor(x[[1]], gpu, widest), ag_tensor(x[[2]], gpu, widest))
   expect_tensor(found, expected, tolerance)
+})
+
+test_that("a compiled step with Adam and dropout trains as on the CPU", {
+  x <- random_array(6, 20)
+  train <- function(device) {
+    withr::local_seed(1)
+    w <- ag_param(random_array(6, 6), device, "f32")
+    optimizer <- optimizer_adam(list(w = w), lr = 0.1)
+    dropout <- ag_dropout(0.3)
+    step <- ag_compile(function(x) {
+      loss <- with_grad_tape(mean((dropout$forward(w %*% x) - x)^2))
+      optimizer$step(backward(loss))
+      optimizer$zero_grad()
+      loss
+    })
+    c(replicate(3, as.array(step(ag_tensor(x, device, "f32")))), w$data)
+  }
+  expect_close(on_gpu(train(gpu)), train("cpu"), 1e-4)
 })
 
 test_that("dp_train takes a device", {

@@ -34,6 +34,8 @@ $subgroups
 #define BARRIER { groupMemoryBarrier(); barrier(); }
 #define EXCHANGE(x, mask) subgroupShuffleXor(x, mask)
 #define SET_BITS(memory, i, bits) atomicOr(memory##_at(i), int(bits))
+#define BITS_OF floatBitsToUint
+#define FROM_BITS uintBitsToFloat
 #define COUNT_BITS(x) bitCount(x)
 
 #define LOAD(n, array, i, memory, at) LOAD_##n(array, i, memory, at)
