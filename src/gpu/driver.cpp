@@ -7,6 +7,7 @@
 namespace kiln::gpu {
 
 std::string shortfall(Index threads, Index shared_bytes) {
+  constexpr Index least_shared_bytes = 32 << 10;
   if (threads >= block_threads && shared_bytes >= least_shared_bytes) return "";
   return text("Its workgroups have ", threads, " threads and ", shared_bytes,
               " bytes of shared memory, and kiln needs ", block_threads, " and ",

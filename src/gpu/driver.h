@@ -36,7 +36,6 @@ struct Survey {
 };
 
 // Why the generator's kernels can't run on a device with these limits for a block, or empty.
-inline constexpr Index least_shared_bytes = 16 << 10;
 std::string shortfall(Index threads, Index shared_bytes);
 
 // Whether the variable KILN_GPU_WITHOUT names this optional feature, for tests and faulty drivers.

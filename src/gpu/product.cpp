@@ -29,6 +29,8 @@ class ProductPrinter {
                {"rounds", t_.rounds},
                {"splits", t_.splits},
                {"teams", t_.teams},
+               {"bands", t_.bands},
+               {"band_rows", t_.rows / t_.bands},
                {"step", t_.step},
                {"pitch", t_.result_pitch()},
                {"across", across},
@@ -45,7 +47,8 @@ class ProductPrinter {
     const Work work = t_.unit == Unit::thread ? thread_work() : subgroup_work();
     const Fetch a = fetch(0, p_.left, t_.rows, "top", p_.rows, "0u");
     const Fetch b = fetch(1, p_.right, t_.columns, "left", p_.columns, code("$left_size"));
-    return code(R"(Ix tile = block / $splits;
+    return code(
+        R"(Ix tile = block / $splits;
 Ix left = tile % $tiles_across * $columns;
 Ix top = tile / $tiles_across % $tiles_down * $rows;
 Ix batch = tile / $tiles_across / $tiles_down;
@@ -72,22 +75,29 @@ UNROLL_BY(1) for (u32 round = 0u; round < $rounds; ++round) {
   if ($more) {
   $land}
 }
+$each_band {
 BARRIER;
 $deposit BARRIER;
 $join if (finished) {
 $epilogue}
+LEAVE;
+}
 )",
-                {{"wait", t_.fetches ? text("FETCHES_WAIT(", t_.buffers - 2, ");\n") : ""},
-                 {"end", t_.fetches ? "FETCHES_END;\n" : ""},
-                 {"held", a.held + b.held},
-                 {"land", a.land + b.land},
-                 {"more", t_.rounds < t_.buffers ? "false" : code("ahead < $rounds")},
-                 {"fetch", a.start + b.start},
-                 {"foresee", foresee()},
-                 {"multiply", work.multiply},
-                 {"deposit", work.deposit},
-                 {"join", join()},
-                 {"epilogue", epilogue()}});
+        {{"wait", t_.fetches ? text("FETCHES_WAIT(", t_.buffers - 2, ");\n") : ""},
+         {"end", t_.fetches ? "FETCHES_END;\n" : ""},
+         {"held", a.held + b.held},
+         {"land", a.land + b.land},
+         {"more", t_.rounds < t_.buffers ? "false" : code("ahead < $rounds")},
+         {"fetch", a.start + b.start},
+         {"foresee", foresee()},
+         {"each_band",
+          t_.bands == 1
+              ? "u32 band = 0u;"
+              : code("UNROLL_BY(1) for (u32 band = 0u; band < $bands; ++band, top += $band_rows)")},
+         {"multiply", work.multiply},
+         {"deposit", work.deposit},
+         {"join", join()},
+         {"epilogue", epilogue()}});
   }
 
  private:
@@ -200,7 +210,9 @@ UNROLL for (u32 q = 0u; q < 4u; ++q) UNROLL for (u32 $i = 0u; $i < $own; $i += 4
                  names),
         code(
             R"(UNROLL for (u32 i = 0u; i < $high; ++i) UNROLL for (u32 j = 0u; j < $wide; j += $run)
-  STORE($run, sums, i * $wide + j, $slabs, (team * $rows + $row) * $pitch + $column);
+  if (i * $bands / $high == band)
+    STORE($run, sums, i * $wide + j, $slabs,
+          (team * $rows + $row - band * $band_rows) * $pitch + $column);
 )",
             names)};
   }
@@ -335,7 +347,7 @@ $hints}
   }
 
   std::string epilogue() const {
-    const Index area = t_.rows / p_.pooled * t_.columns;
+    const Index area = t_.rows / t_.bands / p_.pooled * t_.columns;
     const Index width = common_width({p_.columns, ceil_div(area, block_threads)});
     const Index passes = ceil_div(area, block_threads * width);
     const Index operands = count(spec_.inputs) - spec_.node.own_inputs;

@@ -10,7 +10,7 @@ Stage scatter_stage(const KernelSpec& spec, const Target& target) {
   const Index columns = std::min(shape[1], block_threads);
   const Index across = ceil_div(shape[1], columns);
   // Indices are sifted this many at a time.
-  const Index sieve = target.shared_bytes < 24 << 10 ? 1024 : 2048;
+  constexpr Index sieve = 2048;
   const Index room =
       std::min<Index>(4096, (target.shared_bytes - 5 * sieve) / size_of(spec.outputs[0].dtype));
   const Index rows =

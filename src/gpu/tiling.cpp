@@ -76,6 +76,9 @@ Tiling choose_tiling(const Product& product, DType dtype, Precision precision,
     const Index threads = rows * columns / t.thread_sums();
     if (threads > block_threads || threads < 8 || rows < product.pooled) return;
     t.teams = block_threads / threads;
+    if (t.result_size() * element_bytes > room && t.teams == 1 && worker.rows == 8 &&
+        rows > product.pooled)
+      t.bands = 2;
     const Index least_depth = std::max<Index>(t.step * t.teams, 8);
     const Index tiles =
         product.batches * ceil_div(product.rows, rows) * ceil_div(product.columns, columns);
@@ -87,8 +90,8 @@ Tiling choose_tiling(const Product& product, DType dtype, Precision precision,
       const Index buffer =
           element_bytes * (t.size(product.left, rows) + t.size(product.right, columns));
       const Index fetches = ceil_div(product.depth, t.depth);
-      for (Index splits = 1;
-           splits == 1 || (splits <= fetches && splits * tiles <= 4 * target.processors);
+      for (Index splits = 1; splits == 1 || (splits <= fetches && t.bands == 1 &&
+                                             splits * tiles <= 4 * target.processors);
            splits += 1 + splits / 16) {
         t.rounds = ceil_div(fetches, splits);
         t.splits = t.rounds == 0 ? 1 : ceil_div(fetches, t.rounds);

@@ -28,6 +28,8 @@ struct Tiling {
   Index buffers;
   // Whether those are the device's own copies.
   bool fetches;
+  // A tile too large for shared memory leaves in two bands of rows.
+  Index bands = 1;
 
   // Elements from one line of a fetched tile to the next; the excess avoids bank conflicts.
   Index pitch(const Factor& factor, Index extent) const {
@@ -37,7 +39,7 @@ struct Tiling {
     return pitch(factor, extent) * (factor.along_depth ? extent : depth);
   }
   Index result_pitch() const { return columns + 4; }
-  Index result_size() const { return teams * rows * result_pitch(); }
+  Index result_size() const { return teams * rows / bands * result_pitch(); }
   Index worker_threads() const { return unit == Unit::thread ? 1 : 32; }
   Index thread_sums() const { return worker_rows * worker_columns / worker_threads(); }
   Index resident_blocks() const { return thread_sums() >= 64 ? 1 : 2; }

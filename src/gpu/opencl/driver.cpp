@@ -1,5 +1,6 @@
 #include <array>
 #include <bit>
+#include <mutex>
 
 #include "core/error.h"
 #include "gpu/forks.h"
@@ -119,6 +120,9 @@ class OpenclDriver : public Driver {
 
   std::string compiler() const override { return compiler_; }
   std::string compile(const std::string& source) const override {
+    // Some drivers crash when two threads build at once.
+    static std::mutex building;
+    const std::lock_guard lock(building);
     const char* start = source.c_str();
     const Owned program =
         owned(created("compiling", enter().clCreateProgramWithSource, context_, 1, &start, nullptr),

@@ -59,8 +59,10 @@ std::string text_of(Handle device, int property) {
   return bytes.data();
 }
 
+// The smallest tile of a product in f64 takes 35 KB.
 bool has_doubles(Handle device) {
-  return text_of(device, device_extensions).find("cl_khr_fp64") != std::string::npos &&
+  return number_of<Index>(device, local_bytes) >= 40 << 10 &&
+         text_of(device, device_extensions).find("cl_khr_fp64") != std::string::npos &&
          !is_switched_off("doubles");
 }
 

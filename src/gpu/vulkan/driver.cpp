@@ -27,9 +27,7 @@ Target target_for(const Physical& device) {
                                                     : std::min<Count>(device.later.subgroup, 4);
   const bool shuffles = device.subgroups_can(subgroup_shuffle) && !is_switched_off("subgroups");
   // The dialect keeps arrays of integers apart.
-  const Index shared = std::min<Index>(device.properties.shared_bytes,
-                                       is_switched_off("room") ? least_shared_bytes : 64 << 10) -
-                       4096;
+  const Index shared = std::min<Index>(device.properties.shared_bytes, 64 << 10) - 4096;
   return {.dialect = dialect,
           .processors = known > 0 ? known : (device.properties.kind == discrete_gpu ? 32 : 8),
           .shared_bytes = shared,
