@@ -143,7 +143,7 @@ void GpuDevice::write_with(Address to, Index bytes, const std::function<void(std
 
 void GpuDevice::read(Address from, void* host, Index bytes) {
   // New memory is mapped a large page at a time, so threads that shared each part would queue.
-  if (const int tasks = tasks_for(bytes, 1 << 20); tasks > 1 && !std::getenv("X_NOT")) {
+  if (const int tasks = tasks_for(bytes, 1 << 20); tasks > 1) {
     parallel(tasks, [&](int task) {
       const Range part = share(bytes, task, tasks);
       for (Index at = part.begin; at < part.end; at += 4096) static_cast<char*>(host)[at] = 0;

@@ -319,8 +319,7 @@ UNROLL for (u32 i = 0u; i < $high; ++i) UNROLL for (u32 j = 0u; j < $wide; ++j)
 
   // A long product brings those into the cache as it goes, a few rows in each round.
   std::string foresee() const {
-    if (!t_.fetches || t_.rounds < 8 || t_.splits > 1 || t_.columns < 32 || p_.pooled > 1 ||
-        std::getenv("X_NOF"))
+    if (!t_.fetches || t_.rounds < 8 || t_.splits > 1 || t_.columns < 32 || p_.pooled > 1)
       return "";
     const Position position = Position::in_rows(spec_.outputs[0].layout.shape, "row", "column");
     std::string hints;

@@ -14,8 +14,7 @@ namespace {
 constexpr int most_tiled_stages = 6;
 
 // A block does about this much work in the time of a launch.
-const Index launch_work =
-    std::getenv("X_JOIN") ? std::atoi(std::getenv("X_JOIN")) : 2500;  // EXPERIMENT
+constexpr Index launch_work = 2000;
 
 class Scheduler {
  public:

@@ -1,7 +1,6 @@
 #include "gpu/tiling.h"
 
 #include <cmath>
-#include <cstdlib>
 
 namespace kiln::gpu {
 namespace {
@@ -54,18 +53,11 @@ double estimated_time(const Product& p, const Tiling& t, const Worker& worker, I
 
 }  // namespace
 
-std::vector<std::pair<double, Tiling>> x_all;  // EXPERIMENT
-const Tiling* x_forced;
-Product x_product;
-
 Tiling choose_tiling(const Product& product, DType dtype, Precision precision,
                      const Target& target) {
   const Index element_bytes = size_of(dtype);
   const bool narrow = precision != Precision::f32 && dtype == DType::f32 && target.matrix_units;
   const Index room = std::min(target.shared_bytes, target.processor_shared_bytes / 2) - 2048;
-  if (x_forced) return *x_forced;  // EXPERIMENT
-  x_all.clear();
-  x_product = product;
   Tiling best{};
   double least = INFINITY;
   const auto consider = [&](const Worker& worker, Index rows, Index columns) {
@@ -99,7 +91,6 @@ Tiling choose_tiling(const Product& product, DType dtype, Precision precision,
         if (t.rounds <= 1 || !t.fetches) t.buffers = 2;
         if (std::max(t.buffers * buffer, t.result_size() * element_bytes) > room) return;
         const double time = estimated_time(product, t, worker, element_bytes, target);
-        if (std::getenv("X_SWEEP")) x_all.emplace_back(time, t);  // EXPERIMENT
         if (time < least) {
           least = time;
           best = t;
@@ -109,9 +100,7 @@ Tiling choose_tiling(const Product& product, DType dtype, Precision precision,
   };
   for (const Worker& worker : workers) {
     if (worker.unit == Unit::rounded && !narrow) continue;
-    if (std::getenv("X_W") && worker.rows == 64 && product.depth <= std::atoi(std::getenv("X_W")))
-      continue;  // EXPERIMENT
-    if (worker.unit == Unit::doubles && (!target.double_units || std::getenv("X_NOD"))) continue;
+    if (worker.unit == Unit::doubles && !target.double_units) continue;
     if (worker.unit == Unit::thread && element_bytes * worker.rows * worker.columns > 256) continue;
     for (Index rows = worker.rows; rows <= 256; rows *= 2) {
       for (Index columns = worker.columns; columns <= 256; columns *= 2)

@@ -315,9 +315,8 @@ std::vector<KernelTime> Session::profile() {
   const Use use = use_for(std::min(pass_.batch_size, pass_.rows.size()));
   form_ = use.form;
   supply(1, form_.rows);
-  const CompileOptions apart{.flush_denormals = true,
-                             .precision = plan_.precision,
-                             .schedule = std::getenv("X_SCHED") != nullptr};
+  const CompileOptions apart{
+      .flush_denormals = true, .precision = plan_.precision, .schedule = false};
   return time_kernels(compile(step_graph(plan_, form_), device_, apart), arguments_for(use));
 }
 

@@ -53,6 +53,7 @@ test_that("a fit of many steps an epoch matches the CPU, and goes on from where 
 })
 
 test_that("generators and sparse matrices are streamed to the device", {
+  skip_if_not_installed("Matrix")
   sparse <- Matrix::Matrix(iris_x, sparse = TRUE)
   expect_fit_like_cpu(dropout_net, sparse, iris_y, batch_size = 50)
   batches <- function(i) if (i <= 3) list(iris_x[50 * i - 0:49, ], iris_y[50 * i - 0:49, ])

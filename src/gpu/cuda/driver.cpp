@@ -149,9 +149,7 @@ class CudaDriver : public Driver {
   bool wants_library_product(const TensorType& a, const TensorType& b,
                              Precision precision) override {
     // The library's f32 products don't use those, and take no epilogue of ours.
-    if (target_.double_units && a.dtype == DType::f32 && precision == Precision::f32 &&
-        !std::getenv("X_LT"))
-      return false;
+    if (target_.double_units && a.dtype == DType::f32 && precision == Precision::f32) return false;
     return Products::wanted(a, b);
   }
   LibraryCall library_product(const KernelSpec& spec) override {

@@ -1,4 +1,3 @@
-#include <cstdlib>
 #include <numeric>
 
 #include "core/error.h"
@@ -46,8 +45,7 @@ bool Products::wanted(const TensorType& a, const TensorType& b) {
   const Index m = a.shape[0];
   const Index k = a.shape[1];
   const Index n = b.shape[1];
-  const int bits = std::getenv("X_LT") ? std::atoi(std::getenv("X_LT")) : 29;  // EXPERIMENT
-  return std::min({m, k, n}) >= 128 && m * k >= (Index{1} << bits) / n && load_blas_lt();
+  return std::min({m, k, n}) >= 128 && m * k >= (Index{1} << 29) / n && load_blas_lt();
 }
 
 LibraryCall Products::call_for(const KernelSpec& spec) {
@@ -56,8 +54,7 @@ LibraryCall Products::call_for(const KernelSpec& spec) {
   if (workspace_ == 0) check(lt.cuMemAlloc_v2(&workspace_, workspace_bytes), "starting cuBLASLt");
   const bool wide = spec.outputs[0].dtype == DType::f64;
   const int type = wide ? real_f64 : real_f32;
-  // On f32 storage the library has nothing quicker than TF32, which also meets the 16-bit
-  // precisions.
+  // TF32 keeps as many digits as the 16-bit types, and needs no converted copy of the operands.
   const int compute =
       wide ? compute_f64 : (spec.precision == Precision::f32 ? compute_f32 : compute_tf32);
   const Matrix first(spec.inputs[1], type);

@@ -1,5 +1,3 @@
-#include <cstdlib>
-
 #include "core/error.h"
 #include "core/shared_library.h"
 #include "gpu/forks.h"
