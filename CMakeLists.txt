@@ -9,19 +9,19 @@ if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CXX_FLAGS)
   set(CMAKE_CXX_FLAGS -O2)
 endif()
 option(KILN_TESTS "Build the engine's tests, which need doctest" OFF)
-option(KILN_WERROR "Treat warnings as errors" OFF)
+option(KILN_R_OBJECTS "Use the objects that R CMD INSTALL left in src, and compile no engine" OFF)
 
 find_package(Threads REQUIRED)
-file(GLOB engine_sources CONFIGURE_DEPENDS
-  src/core/*.cpp src/graph/*.cpp src/compile/*.cpp src/cpu/*.cpp src/gpu/*.cpp src/gpu/*/*.cpp
-  src/train/*.cpp
-  src/tensor/*.cpp)
+file(GLOB engine_sources CONFIGURE_DEPENDS src/*/*.cpp src/gpu/*/*.cpp)
+list(FILTER engine_sources EXCLUDE REGEX "/src/r/[^/]*$")
+if(KILN_R_OBJECTS)
+  list(TRANSFORM engine_sources REPLACE "cpp$" "o")
+endif()
 add_library(kiln ${engine_sources})
-file(GLOB onnx_sources CONFIGURE_DEPENDS src/onnx/*.cpp)
-target_sources(kiln PRIVATE ${onnx_sources})
+set_target_properties(kiln PROPERTIES LINKER_LANGUAGE CXX)
 target_include_directories(kiln PUBLIC src)
 target_link_libraries(kiln PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
-target_compile_options(kiln PRIVATE -Wall -Wextra -Wpedantic $<$<BOOL:${KILN_WERROR}>:-Werror>)
+target_compile_options(kiln PRIVATE -Wall -Wextra -Wpedantic)
 
 if(KILN_TESTS)
   find_path(doctest_include doctest.h PATHS /usr/include PATH_SUFFIXES doctest REQUIRED)

@@ -73,7 +73,7 @@ std::optional<DeviceRecord> best_gpu(bool doubles, std::string& problems) {
         problems += text(" \"", record.name, "\" is a software driver, and is used only by name.");
       return record.description.kind == Kind::software || (doubles && !record.description.doubles);
     });
-    const std::optional<DeviceRecord> found = fastest_usable(records);
+    std::optional<DeviceRecord> found = fastest_usable(records);
     if (found && found->description.kind == Kind::discrete) return found;
     if (!best) best = found;
   }

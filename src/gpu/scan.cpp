@@ -119,8 +119,7 @@ class ScanPrinter {
         backward_(spec.node.op == Op::scan_grad),
         cell_(static_cast<Cell>(spec.node.ints[0])),
         recipe_(recipe_for(cell_, backward_)),
-        dtype_(spec.outputs[0].dtype),
-        rows_(rows) {
+        dtype_(spec.outputs[0].dtype) {
     const Shape& states = (backward_ ? spec.inputs[1] : spec.outputs[0]).layout.shape;
     units_ = states[2];
     blanks_ = {{"T", type_name(dtype_)},
@@ -328,7 +327,6 @@ $spans UNROLL for (u32 row = 0u; row < $rows; ++row)
   Cell cell_;
   Recipe recipe_;
   DType dtype_;
-  Index rows_;
   Index units_ = 0;
   std::vector<Cut> cuts_;
   std::vector<Memory> vectors_;
