@@ -4,6 +4,17 @@
 
 #include "core/special_functions.h"
 
+// Outside kiln's namespace, where these names are the C library's and not the graph's builders.
+namespace {
+
+namespace special = kiln::special;
+#define KILN_ROW(name, arity, value, ...) \
+  [](double a, [[maybe_unused]] double b, [[maybe_unused]] double c) -> double { return value; },
+constexpr double (*scalar_forms[])(double, double, double) = {KILN_ELEMENTWISE(KILN_ROW)};
+#undef KILN_ROW
+
+}  // namespace
+
 namespace kiln {
 
 const char* name_of(Fn fn) {
@@ -14,13 +25,7 @@ const char* name_of(Fn fn) {
 }
 
 double evaluate(Fn fn, double a, double b, double c) {
-  using namespace std;
-  using Scalar = double (*)(double, double, double);
-#define KILN_ROW(name, arity, value, ...) \
-  [](double a, [[maybe_unused]] double b, [[maybe_unused]] double c) -> double { return value; },
-  static constexpr Scalar table[] = {KILN_ELEMENTWISE(KILN_ROW)};
-#undef KILN_ROW
-  return table[static_cast<int>(fn)](a, b, c);
+  return scalar_forms[static_cast<int>(fn)](a, b, c);
 }
 
 }  // namespace kiln

@@ -46,7 +46,7 @@ SEXP fetched(SEXP x) {
   END_CPP11
 }
 
-void* data_pointer(SEXP x, Rboolean writable) {
+void* fetched_pointer(SEXP x, Rboolean writable) {
   void* const data = const_cast<void*>(DATAPTR_RO(fetched(x)));
   contents_of(x).exposed |= writable == TRUE;
   return data;
@@ -59,7 +59,7 @@ void register_device_arrays(DllInfo* dll) {
   floats_class = R_make_altinteger_class("kiln_device_floats", "kiln", dll);
   for (const R_altrep_class_t& each : {doubles_class, floats_class}) {
     R_set_altrep_Length_method(each, [](SEXP x) -> R_xlen_t { return contents_of(x).length; });
-    R_set_altvec_Dataptr_method(each, data_pointer);
+    R_set_altvec_Dataptr_method(each, fetched_pointer);
   }
   R_set_altreal_Elt_method(doubles_class, [](SEXP x, R_xlen_t i) { return REAL(fetched(x))[i]; });
   R_set_altinteger_Elt_method(floats_class,

@@ -25,7 +25,7 @@ using Memory = void* const*;
 
 Value times(Value a, Value b) { return matmul(b, a); }
 Value t(Value x) { return swap_last_axes(x); }
-double* doubles(void* data) { return static_cast<double*>(data); }
+double* as_doubles(void* data) { return static_cast<double*>(data); }
 
 class Lapack : public Solver {
  public:
@@ -84,12 +84,12 @@ Value back_solve(Value r, Value b, bool transposed) {
   const int columns = right_hand_sides(r, b);
   const auto run = [=](Memory m, Solver* solver) {
     for (Index i = 0; i < n; ++i) {
-      if (doubles(m[0])[i * (n + 1)] == 0)
+      if (as_doubles(m[0])[i * (n + 1)] == 0)
         fail(ErrorKind::value, "The triangular matrix is singular: its diagonal has a zero at ",
              i + 1, ".");
     }
-    std::copy_n(doubles(m[1]), Index{n} * columns, doubles(m[2]));
-    either(solver).back_solve(doubles(m[0]), transposed, n, doubles(m[2]), columns);
+    std::copy_n(as_doubles(m[1]), Index{n} * columns, as_doubles(m[2]));
+    either(solver).back_solve(as_doubles(m[0]), transposed, n, as_doubles(m[2]), columns);
   };
   const auto gradients = [=](const Values& in, Value x, Value g) {
     const Value for_b = back_solve(in[0], g, !transposed);
@@ -102,8 +102,8 @@ Value back_solve(Value r, Value b, bool transposed) {
 Value cholesky(Value a) {
   const int n = order_of(a);
   const auto run = [=](Memory m, Solver* solver) {
-    double* const r = doubles(m[1]);
-    std::copy_n(doubles(m[0]), Index{n} * n, r);
+    double* const r = as_doubles(m[1]);
+    std::copy_n(as_doubles(m[0]), Index{n} * n, r);
     const int info = either(solver).cholesky(r, n);
     for (Index j = 0; j < n; ++j) std::fill(r + j * n + j + 1, r + (j + 1) * n, 0);
     if (info != 0)
@@ -150,10 +150,10 @@ Value solved(Value a, Value b) {
   const int n = order_of(a);
   const int columns = right_hand_sides(a, b);
   const auto run = [=](Memory m, Solver* solver) {
-    Factored factored(doubles(m[0]), n, solver);
-    require_regular(doubles(m[0]), factored, n);
-    std::copy_n(doubles(m[1]), Index{n} * columns, doubles(m[2]));
-    either(solver).solve(factored.lu.data(), factored.pivots.data(), n, doubles(m[2]), columns);
+    Factored factored(as_doubles(m[0]), n, solver);
+    require_regular(as_doubles(m[0]), factored, n);
+    std::copy_n(as_doubles(m[1]), Index{n} * columns, as_doubles(m[2]));
+    either(solver).solve(factored.lu.data(), factored.pivots.data(), n, as_doubles(m[2]), columns);
   };
   const auto gradients = [](const Values& in, Value x, Value g) {
     const Value for_b = solved(t(in[0]), g);
@@ -166,8 +166,8 @@ Value solved(Value a, Value b) {
 Value determinant(Value a) {
   const int n = order_of(a);
   const auto run = [=](Memory m, Solver* solver) {
-    const Factored factored(doubles(m[0]), n, solver);
-    double* const out = doubles(m[1]);
+    const Factored factored(as_doubles(m[0]), n, solver);
+    double* const out = as_doubles(m[1]);
     out[0] = 0;
     out[1] = 1;
     for (Index i = 0; i < n; ++i) {

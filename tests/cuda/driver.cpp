@@ -33,8 +33,9 @@ std::map<Pointer, Size> blocks;
 Size allocated = 0;
 
 char* host(Pointer pointer) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
   return reinterpret_cast<char*>(pointer);
-}  // NOLINT(performance-no-int-to-ptr)
+}
 
 bool is_allocated(Pointer pointer, Size bytes) {
   auto block = blocks.upper_bound(pointer);

@@ -10,8 +10,8 @@ void check_library(Status status, const char* library);
 
 template <class T>
 T* as_pointer(Location location) {
-  return reinterpret_cast<T*>(location.block +
-                              location.offset);  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<T*>(location.block + location.offset);
 }
 
 class Products {
