@@ -89,7 +89,11 @@ kiln_devices <- function() {
 #' @export
 print.kiln_devices <- function(x, ...) {
   shown <- as.data.frame(x)
-  print(shown[names(shown) != "problem"], ..., row.names = FALSE)
+  brief <- shown[names(shown) != "problem"]
+  if (is.numeric(brief$memory)) {
+    brief$memory <- ifelse(is.na(brief$memory), NA, sprintf("%.1f GB", brief$memory / 1e9))
+  }
+  print(Filter(function(column) !all(column %in% c(NA, "")), brief), ..., row.names = FALSE)
   problems <- !is.na(shown$problem)
   writeLines(strwrap(paste0(shown$device, ": ", shown$problem)[problems], exdent = 2L))
   invisible(x)
