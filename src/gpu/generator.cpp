@@ -54,7 +54,7 @@ class Generator {
       made_.resources.shared_bytes = 0;
       const Index first = made_.blocks;
       const std::string code = print(chain);
-      body += fill("if (BLOCK < $end) {\nIx block = BLOCK - $first;\n$code} else ",
+      body += fill("if (BLOCK < $end) {\nIx block = BLOCK - $first;\n$code LEAVE;\n} else ",
                    {{"first", first}, {"end", made_.blocks}, {"code", code}});
     }
     const Resources& resources = made_.resources;
@@ -76,10 +76,13 @@ class Generator {
   Memory bind(const Operand& operand, int binding, bool written) {
     const Index rest = operand.layout.offset % 4;
     std::vector<Parameter>& parameters = made_.resources.parameters;
-    parameters.push_back({text("p", parameters.size()), operand.dtype, written});
+    // Without doubles, their bits are read as integers.
+    const DType stored =
+        operand.dtype == DType::f64 && !target_.doubles ? DType::i64 : operand.dtype;
+    parameters.push_back({text("p", parameters.size()), stored, written});
     made_.bound.push_back({binding, (operand.layout.offset - rest) * size_of(operand.dtype)});
     largest_ = std::max(largest_, operand.storage_size);
-    return {parameters.back().name, operand.dtype, rest == 0 ? "" : " + " + Text(rest),
+    return {parameters.back().name, stored, rest == 0 ? "" : " + " + Text(rest),
             common_width({rest})};
   }
 
@@ -101,9 +104,10 @@ class Generator {
                                     std::min(handover_bytes, target_.shared_bytes / 2))
           continue;
         std::vector<Memory>& destinations = context_of(maker).outputs[i];
+        const DType dtype = destinations[0].dtype;
         if (!output.lasts) destinations.clear();
         if (readers.empty()) continue;
-        Memory near = made_.resources.shared(output.dtype, slice);
+        Memory near = made_.resources.shared(dtype, slice);
         if (taken < units)
           near = {near.name, near.dtype, " - block * " + Text(slice), common_width({slice})};
         destinations.push_back(near);
@@ -148,7 +152,7 @@ class Generator {
         continue;
       }
       if (count(chain.members) == 1) connect(chain.members, 1, 1);
-      code += fill("if (block < $end) {\nblock -= $first;\n$stage} else ",
+      code += fill("if (block < $end) {\nblock -= $first;\n$stage LEAVE;\n} else ",
                    {{"first", blocks},
                     {"end", blocks + member->stage.blocks},
                     {"stage", print_stage(member)}});
@@ -159,7 +163,8 @@ class Generator {
     if (tail.empty()) return code;
     if (chain.tiled_stages() > 1)
       code += "if (finished) finished = " + made_.resources.last_of(chain.tiled_stages()) + ";\n";
-    return code + "if (finished) {\nblock = 0u;\nBARRIER;\n" + print_in_turn(tail, 1, 1) + "}\n";
+    return code + "if (finished) {\nblock = 0u;\nBARRIER;\n" + print_in_turn(tail, 1, 1) +
+           "LEAVE;\n}\n";
   }
 
   const Target& target_;

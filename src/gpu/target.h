@@ -30,11 +30,13 @@ struct SharedArray {
 //   AS(type, x)            a conversion
 //   UNROLL, UNROLL_BY(n)   hints before a loop
 //   BARRIER                waits for the block's threads, and shares their writes
+//   LEAVE                  ends a branch that the whole block takes, and that may hold barriers
 //   LOAD(n, array, i, memory, at), STORE(...)   move n elements, aligned as a whole
 //   LAST_OF(n, counter, i, shared)   true in the last of n blocks to get here, which then sees
 //                          what the others wrote
 //   SET_BITS(shared, i, bits), COUNT_BITS(x)    an atomic `or`; the number of ones
 // Functions use the C library's mathematics. These names are needed only if the Target says so:
+//   BITS_OF(x), FROM_BITS(bits)                 a float as a u32, and back; without doubles
 //   EXCHANGE(x, mask)      x in the subgroup's thread whose number differs by the bits of `mask`
 //   FETCH(n, shared, i, memory, at, valid)      starts copying n elements, or zeros
 //   FETCHES_END, FETCHES_WAIT(n)                close a group of those; wait for all but n groups

@@ -1,7 +1,6 @@
 #include "gpu/tiling.h"
 
 #include <cmath>
-#include <cstdlib>
 
 namespace kiln::gpu {
 namespace {
@@ -54,18 +53,11 @@ double estimated_time(const Product& p, const Tiling& t, const Worker& worker, I
 
 }  // namespace
 
-std::vector<std::pair<double, Tiling>> x_all;  // EXPERIMENT
-const Tiling* x_forced;
-Product x_product;
-
 Tiling choose_tiling(const Product& product, DType dtype, Precision precision,
                      const Target& target) {
   const Index element_bytes = size_of(dtype);
   const bool narrow = precision != Precision::f32 && dtype == DType::f32 && target.matrix_units;
   const Index room = std::min(target.shared_bytes, target.processor_shared_bytes / 2) - 2048;
-  if (x_forced) return *x_forced;  // EXPERIMENT
-  x_all.clear();
-  x_product = product;
   Tiling best{};
   double least = INFINITY;
   const auto consider = [&](const Worker& worker, Index rows, Index columns) {
@@ -76,6 +68,9 @@ Tiling choose_tiling(const Product& product, DType dtype, Precision precision,
     const Index threads = rows * columns / t.thread_sums();
     if (threads > block_threads || threads < 8 || rows < product.pooled) return;
     t.teams = block_threads / threads;
+    if (t.result_size() * element_bytes > room && t.teams == 1 && worker.rows == 8 &&
+        rows > product.pooled)
+      t.bands = 2;
     const Index least_depth = std::max<Index>(t.step * t.teams, 8);
     const Index tiles =
         product.batches * ceil_div(product.rows, rows) * ceil_div(product.columns, columns);
@@ -87,8 +82,8 @@ Tiling choose_tiling(const Product& product, DType dtype, Precision precision,
       const Index buffer =
           element_bytes * (t.size(product.left, rows) + t.size(product.right, columns));
       const Index fetches = ceil_div(product.depth, t.depth);
-      for (Index splits = 1;
-           splits == 1 || (splits <= fetches && splits * tiles <= 4 * target.processors);
+      for (Index splits = 1; splits == 1 || (splits <= fetches && t.bands == 1 &&
+                                             splits * tiles <= 4 * target.processors);
            splits += 1 + splits / 16) {
         t.rounds = ceil_div(fetches, splits);
         t.splits = t.rounds == 0 ? 1 : ceil_div(fetches, t.rounds);
@@ -96,7 +91,6 @@ Tiling choose_tiling(const Product& product, DType dtype, Precision precision,
         if (t.rounds <= 1 || !t.fetches) t.buffers = 2;
         if (std::max(t.buffers * buffer, t.result_size() * element_bytes) > room) return;
         const double time = estimated_time(product, t, worker, element_bytes, target);
-        if (std::getenv("X_SWEEP")) x_all.emplace_back(time, t);  // EXPERIMENT
         if (time < least) {
           least = time;
           best = t;
@@ -106,9 +100,7 @@ Tiling choose_tiling(const Product& product, DType dtype, Precision precision,
   };
   for (const Worker& worker : workers) {
     if (worker.unit == Unit::rounded && !narrow) continue;
-    if (std::getenv("X_W") && worker.rows == 64 && product.depth <= std::atoi(std::getenv("X_W")))
-      continue;  // EXPERIMENT
-    if (worker.unit == Unit::doubles && (!target.double_units || std::getenv("X_NOD"))) continue;
+    if (worker.unit == Unit::doubles && !target.double_units) continue;
     if (worker.unit == Unit::thread && element_bytes * worker.rows * worker.columns > 256) continue;
     for (Index rows = worker.rows; rows <= 256; rows *= 2) {
       for (Index columns = worker.columns; columns <= 256; columns *= 2)
