@@ -54,7 +54,7 @@ class Generator {
       made_.resources.shared_bytes = 0;
       const Index first = made_.blocks;
       const std::string code = print(chain);
-      body += fill("if (BLOCK < $end) {\nIx block = BLOCK - $first;\n$code LEAVE;\n} else ",
+      body += fill("if (BLOCK < $end) {\nIx block = BLOCK - $first;\n$code} else ",
                    {{"first", first}, {"end", made_.blocks}, {"code", code}});
     }
     const Resources& resources = made_.resources;
@@ -152,7 +152,7 @@ class Generator {
         continue;
       }
       if (count(chain.members) == 1) connect(chain.members, 1, 1);
-      code += fill("if (block < $end) {\nblock -= $first;\n$stage LEAVE;\n} else ",
+      code += fill("if (block < $end) {\nblock -= $first;\n$stage} else ",
                    {{"first", blocks},
                     {"end", blocks + member->stage.blocks},
                     {"stage", print_stage(member)}});
@@ -163,8 +163,7 @@ class Generator {
     if (tail.empty()) return code;
     if (chain.tiled_stages() > 1)
       code += "if (finished) finished = " + made_.resources.last_of(chain.tiled_stages()) + ";\n";
-    return code + "if (finished) {\nblock = 0u;\nBARRIER;\n" + print_in_turn(tail, 1, 1) +
-           "LEAVE;\n}\n";
+    return code + "if (finished) {\nblock = 0u;\nBARRIER;\n" + print_in_turn(tail, 1, 1) + "}\n";
   }
 
   const Target& target_;

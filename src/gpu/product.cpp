@@ -80,7 +80,6 @@ BARRIER;
 $deposit BARRIER;
 $join if (finished) {
 $epilogue}
-LEAVE;
 }
 )",
         {{"wait", t_.fetches ? text("FETCHES_WAIT(", t_.buffers - 2, ");\n") : ""},

@@ -73,7 +73,7 @@ Stage split_stage(const Reduction& reduction, const Target& target) {
     second.term = [&](Index width) {
       return load({"value"}, parts, "term * " + Text(items) + " + item", width);
     };
-    return fill("{\n$first}\nif ($last) {\n$second finished = true;\nLEAVE;\n}\n",
+    return fill("{\n$first}\nif ($last) {\n$second finished = true;\n}\n",
                 {{"first", print_fold(first, resources, target)},
                  {"last", resources.last_of(splits, tile, tiles)},
                  {"second", print_fold(second, resources, target)}});

@@ -159,7 +159,7 @@ Tensor optional_element(C call) {
 }
 
 // clang-format off
-constexpr Operator table[] = {
+constexpr Operator control_table[] = {
     {"If", branch_of}, {"Loop", loop_of}, {"Scan", scan_of}, {"SequenceMap", sequence_map},
     {"SequenceEmpty", [](C) { return Tensor::sequence({}); }},
     {"SequenceConstruct", [](C call) { return Tensor::sequence(call.inputs()); }},
@@ -174,6 +174,6 @@ constexpr Operator table[] = {
 
 }  // namespace
 
-Operators control_operators() { return table; }
+Operators control_operators() { return control_table; }
 
 }  // namespace kiln::onnx

@@ -481,7 +481,7 @@ Tensor non_max_suppression(C call) {
 }
 
 // clang-format off
-constexpr Operator table[] = {
+constexpr Operator image_table[] = {
     {"Resize", resize}, {"Upsample", resize}, {"AffineGrid", affine_grid},
     {"GridSample", grid_sample}, {"DeformConv", deform_conv}, {"RoiAlign", roi_align},
     {"MaxRoiPool", max_roi_pool}, {"NonMaxSuppression", non_max_suppression}};
@@ -489,6 +489,6 @@ constexpr Operator table[] = {
 
 }  // namespace
 
-Operators image_operators() { return table; }
+Operators image_operators() { return image_table; }
 
 }  // namespace kiln::onnx

@@ -274,7 +274,7 @@ Tensors unique(C call) {
 }
 
 // clang-format off
-constexpr Operator table[] = {
+constexpr Operator index_table[] = {
     {"Gather", [](C call) { return take(call[0], call.integer("axis", 0), call[1]); }},
     {"GatherElements", [](C call) { return take_elements(call[0], call.integer("axis", 0), call[1]); }},
     {"GatherND", gather_nd}, {"Scatter", scatter_elements}, {"ScatterElements", scatter_elements},
@@ -289,6 +289,6 @@ Tensor take_elements(const Tensor& x, Index axis, const Tensor& indices) {
   return take(flat(x), 0, element_offsets(x, axis, indices));
 }
 
-Operators index_operators() { return table; }
+Operators index_operators() { return index_table; }
 
 }  // namespace kiln::onnx

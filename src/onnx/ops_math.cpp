@@ -171,7 +171,7 @@ Tensor converted(C call, Type type) {
 }
 
 // clang-format off
-constexpr Operator table[] = {
+constexpr Operator math_table[] = {
     {"Abs", unary<Fn::abs>}, {"Acos", unary<Fn::acos>}, {"Acosh", unary<Fn::acosh>},
     {"Asin", unary<Fn::asin>}, {"Asinh", unary<Fn::asinh>}, {"Atan", unary<Fn::atan>},
     {"Atanh", unary<Fn::atanh>}, {"Cos", unary<Fn::cos>}, {"Cosh", unary<Fn::cosh>},
@@ -226,6 +226,6 @@ Tensor activate(std::string name, const Tensor& x, const Parameters& parameters)
   fail(ErrorKind::file, "There is no activation \"", name, "\".");
 }
 
-Operators math_operators() { return table; }
+Operators math_operators() { return math_table; }
 
 }  // namespace kiln::onnx

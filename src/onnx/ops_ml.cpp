@@ -333,7 +333,7 @@ Tensor probit(X given) {
 }
 
 // clang-format off
-constexpr Operator table[] = {
+constexpr Operator ml_table[] = {
     {"LinearRegressor", [](C call) { return post_transformed(call, linear_scores(call, call.integer("targets", 1))); }},
     {"LinearClassifier", linear_classifier}, {"SVMRegressor", svm_regressor},
     {"SVMClassifier", svm_classifier}, {"Scaler", scaler}, {"Normalizer", normalizer},
@@ -376,6 +376,6 @@ Tensor post_transformed(const Call& call, const Tensor& scores) {
   }
 }
 
-Operators ml_operators() { return table; }
+Operators ml_operators() { return ml_table; }
 
 }  // namespace kiln::onnx

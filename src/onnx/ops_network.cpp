@@ -398,7 +398,7 @@ Tensors cross_entropy_loss(C call) {
 }
 
 // clang-format off
-constexpr Operator table[] = {
+constexpr Operator network_table[] = {
     {"MatMul", matmul_of}, {"Gemm", gemm}, {"Einsum", einsum}, {"Det", determinant},
     {"BatchNormalization", batch_norm}, {"InstanceNormalization", instance_norm},
     {"GroupNormalization", group_norm}, {"LayerNormalization", layer_norm},
@@ -412,6 +412,6 @@ constexpr Operator table[] = {
 
 }  // namespace
 
-Operators network_operators() { return table; }
+Operators network_operators() { return network_table; }
 
 }  // namespace kiln::onnx

@@ -127,7 +127,7 @@ Tensor linear_conv(C call) {
 }
 
 // clang-format off
-constexpr Operator table[] = {
+constexpr Operator quantized_table[] = {
     {"QuantizeLinear", quantize}, {"DequantizeLinear", dequantize},
     {"DynamicQuantizeLinear", dynamic_quantize}, {"MatMulInteger", matmul_integer},
     {"ConvInteger", conv_integer}, {"QLinearMatMul", linear_matmul}, {"QLinearConv", linear_conv}};
@@ -145,6 +145,6 @@ Tensor product_of_bytes(const Tensor& x, const Tensor& weights, Index their_axis
   return sums * along(a[1] * b[1], sums.axis(axis), sums.rank());
 }
 
-Operators quantized_operators() { return table; }
+Operators quantized_operators() { return quantized_table; }
 
 }  // namespace kiln::onnx

@@ -6,12 +6,12 @@ namespace {
 
 using C = const Call&;
 using X = const Tensor&;
-using Activation = std::function<Tensor(X)>;
+using CellFunction = std::function<Tensor(X)>;
 
 // One direction of a layer.
 class Direction {
  public:
-  Direction(C call, int number, Index gates, std::vector<Activation> activations)
+  Direction(C call, int number, Index gates, std::vector<CellFunction> activations)
       : call_(call), activations_(std::move(activations)), units_(call[2].extent(2)) {
     const auto own = [&](int input) {
       return call.optional(input) ? pick(call[input], 0, number) : Tensor();
@@ -67,7 +67,7 @@ class Direction {
   }
 
   C call_;
-  std::vector<Activation> activations_;
+  std::vector<CellFunction> activations_;
   Index units_;
   Tensor input_weights_;
   Tensor state_weights_;
@@ -84,11 +84,11 @@ struct Cell {
 };
 
 // Each activation that has an alpha or a beta takes the next one from the list.
-std::vector<Activation> activations_of(C call, const Cell& cell, int direction) {
+std::vector<CellFunction> activations_of(C call, const Cell& cell, int direction) {
   Strings names = call.words("activations");
   const Reals lists[] = {call.reals("activation_alpha"), call.reals("activation_beta")};
   std::size_t taken[] = {0, 0};
-  std::vector<Activation> activations;
+  std::vector<CellFunction> activations;
   const int each = count(cell.activations);
   for (int i = 0; i < (direction + 1) * each; ++i) {
     const std::string name = names.empty() ? cell.activations[i % each] : names.at(i);
@@ -145,7 +145,7 @@ Tensors recur(C call, const Cell& cell) {
   return stacked;
 }
 
-constexpr Operator table[] = {
+constexpr Operator recurrent_table[] = {
     {"RNN",
      [](C call) {
        return recur(call, {1, 1, {"Tanh"}, &Direction::rnn});
@@ -160,6 +160,6 @@ constexpr Operator table[] = {
 
 }  // namespace
 
-Operators recurrent_operators() { return table; }
+Operators recurrent_operators() { return recurrent_table; }
 
 }  // namespace kiln::onnx

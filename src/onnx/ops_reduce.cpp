@@ -63,7 +63,7 @@ Tensor running(C call) {
 }
 
 // clang-format off
-constexpr Operator table[] = {
+constexpr Operator reduce_table[] = {
     {"ReduceSum", reduction<sum>}, {"ReduceMean", reduction<mean>},
     {"ReduceMax", reduction<fold<Fn::max>>}, {"ReduceMin", reduction<fold<Fn::min>>},
     {"ReduceProd", reduction<fold<Fn::mul>>}, {"ReduceL1", reduction<sum_of_sizes>},
@@ -88,6 +88,6 @@ Tensor position_of(Fn extreme, const Tensor& x, Index axis, bool last) {
   return {cast(found.value(), carrier_of(Type::i64)), Type::i64};
 }
 
-Operators reduction_operators() { return table; }
+Operators reduction_operators() { return reduce_table; }
 
 }  // namespace kiln::onnx

@@ -240,7 +240,7 @@ Tensor expand(C call) {
 }
 
 // clang-format off
-constexpr Operator table[] = {
+constexpr Operator shape_table[] = {
     {"Identity", [](C call) { return call[0]; }},
     {"Constant", constant_of}, {"ConstantOfShape", constant_of_shape}, {"Range", range},
     {"EyeLike", eye_like}, {"OneHot", one_hot}, {"Shape", shape_of},
@@ -265,6 +265,6 @@ Tensors split(const Tensor& x, Index axis, const Integers& lengths) {
   return parts;
 }
 
-Operators shape_operators() { return table; }
+Operators shape_operators() { return shape_table; }
 
 }  // namespace kiln::onnx

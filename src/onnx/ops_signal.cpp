@@ -217,7 +217,7 @@ Tensors dropout(C call) {
 }
 
 // clang-format off
-constexpr Operator table[] = {
+constexpr Operator signal_table[] = {
     {"DFT", dft}, {"STFT", stft}, {"MelWeightMatrix", mel_weights},
     {"HannWindow", [](C call) { return cosine_window(call, 0.5, 0.5, 0); }},
     {"HammingWindow", [](C call) { return cosine_window(call, 25.0 / 46, 21.0 / 46, 0); }},
@@ -229,6 +229,6 @@ constexpr Operator table[] = {
 
 }  // namespace
 
-Operators signal_operators() { return table; }
+Operators signal_operators() { return signal_table; }
 
 }  // namespace kiln::onnx

@@ -124,7 +124,7 @@ Tensor count_grams(C call) {
 }
 
 // clang-format off
-constexpr Operator table[] = {
+constexpr Operator text_table[] = {
     {"StringConcat", [](C call) { return call[0] + call[1]; }},
     {"StringNormalizer", normalize}, {"StringSplit", split_strings},
     {"RegexFullMatch", match_pattern}, {"TfIdfVectorizer", count_grams}};
@@ -132,6 +132,6 @@ constexpr Operator table[] = {
 
 }  // namespace
 
-Operators text_operators() { return table; }
+Operators text_operators() { return text_table; }
 
 }  // namespace kiln::onnx

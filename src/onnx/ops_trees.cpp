@@ -170,12 +170,12 @@ Tensor ensemble(C call) {
                               call.integer("aggregate_function", total), call[0].type()));
 }
 
-constexpr Operator table[] = {{"TreeEnsembleRegressor", regressor},
-                              {"TreeEnsembleClassifier", classifier},
-                              {"TreeEnsemble", ensemble}};
+constexpr Operator trees_table[] = {{"TreeEnsembleRegressor", regressor},
+                                    {"TreeEnsembleClassifier", classifier},
+                                    {"TreeEnsemble", ensemble}};
 
 }  // namespace
 
-Operators tree_operators() { return table; }
+Operators tree_operators() { return trees_table; }
 
 }  // namespace kiln::onnx

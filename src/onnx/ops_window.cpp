@@ -299,7 +299,7 @@ Tensor lp_pooled(C call, const std::function<Tensor(X)>& total) {
 Axes spatial_axes(C call) { return axes_between(2, call[0].rank()); }
 
 // clang-format off
-constexpr Operator table[] = {
+constexpr Operator window_table[] = {
     {"Conv", conv_of},
     {"ConvTranspose", conv_transpose}, {"Col2Im", column_to_image},
     {"MaxPool", max_pool_of}, {"AveragePool", average_pool_of},
@@ -364,6 +364,6 @@ Tensor folded_into_convolution(const Tensor& x, const Tensor& scale, const Tenso
   return {y, x.type(), state.order};
 }
 
-Operators window_operators() { return table; }
+Operators window_operators() { return window_table; }
 
 }  // namespace kiln::onnx

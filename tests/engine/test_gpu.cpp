@@ -1,5 +1,6 @@
 // These run on the device that KILN_TEST_DEVICE names. KILN_TEST_SHARE=2/8 takes the second eighth
-// of the cases, so that processes can share them.
+// of the cases, so that processes can share them, and KILN_TEST_CASE takes those whose names start
+// so.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
@@ -27,6 +28,9 @@ void for_each_case(const Check& check) {
     REQUIRE(std::sscanf(share, "%d/%d", &part, &parts) == 2);
   for (int i = part - 1; i < count(kernel_cases()); i += parts) {
     const Case& test = kernel_cases()[i];
+    if (const char* name = std::getenv("KILN_TEST_CASE");
+        name != nullptr && !test.name.starts_with(name))
+      continue;
     CAPTURE(test.name);
     check(test, i);
   }

@@ -19,7 +19,6 @@ typedef long long i64;
 #define UNROLL_BY(n) PRAGMA(unroll n)
 #define BARRIER __syncthreads()
 #define EXCHANGE(x, mask) __shfl_xor_sync(0xffffffffu, x, mask)
-#define LEAVE
 #define SET_BITS(shared, i, bits) atomicOr(&shared[i], (i32)(bits))
 #define COUNT_BITS(x) __popc(x)
 extern __shared__ __align__(128) char shared_memory[];

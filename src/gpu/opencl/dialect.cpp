@@ -18,8 +18,6 @@ typedef long i64;
 #define UNROLL PRAGMA(unroll)
 #define UNROLL_BY(n) PRAGMA(unroll n)
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
-// Without this, PoCL miscompiles such branches.
-#define LEAVE barrier(CLK_LOCAL_MEM_FENCE)
 #define SET_BITS(shared, i, bits) atomic_or(&shared[i], (i32)(bits))
 #define BITS_OF as_uint
 #define FROM_BITS as_float

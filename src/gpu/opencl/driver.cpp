@@ -55,6 +55,8 @@ class OpenclDriver : public Driver {
         options_(target_.doubles ? "-w" : "-w -cl-single-precision-constant"),
         compiler_(text("OpenCL ", text_of(device, driver_version), " for ",
                        text_of(device, device_name))) {
+    // PoCL misplaces barriers in optimised code.
+    if ((number_of<Flags>(device, device_type) & cpu_type) != 0) options_ += " -cl-opt-disable";
     // For the fence of later versions.
     const std::string version = text_of(device, device_version);
     if (version >= "OpenCL 2")

@@ -33,7 +33,6 @@ $subgroups
 #define UNROLL_BY_16
 #define BARRIER { groupMemoryBarrier(); barrier(); }
 #define EXCHANGE(x, mask) subgroupShuffleXor(x, mask)
-#define LEAVE
 #define SET_BITS(memory, i, bits) atomicOr(memory##_at(i), int(bits))
 #define BITS_OF floatBitsToUint
 #define FROM_BITS uintBitsToFloat
