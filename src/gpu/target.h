@@ -30,7 +30,7 @@ struct SharedArray {
 //   AS(type, x)            a conversion
 //   UNROLL, UNROLL_BY(n)   hints before a loop
 //   BARRIER                waits for the block's threads, and shares their writes
-//   barriers LOAD(n, array, i, memory, at), STORE(...)   move n elements, aligned as a whole
+//   LOAD(n, array, i, memory, at), STORE(...)   move n elements, aligned as a whole
 //   LAST_OF(n, counter, i, shared)   true in the last of n blocks to get here, which then sees
 //                          what the others wrote
 //   SET_BITS(shared, i, bits), COUNT_BITS(x)    an atomic `or`; the number of ones
