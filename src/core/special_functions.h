@@ -32,15 +32,17 @@ inline double reciprocal_power_sum(double x, double n) {
   return total + tail + (n == 0 ? -log(x) : lead / n);
 }
 
+inline bool is_odd(double n) { return n - 2 * floor(n / 2) == 1; }
+
 inline double summed_polygamma(double x, double n) {
-  return (fmod(n, 2.0) == 1 ? 1 : -1) * tgamma(n + 1) * reciprocal_power_sum(x, n);
+  return (is_odd(n) ? 1 : -1) * tgamma(n + 1) * reciprocal_power_sum(x, n);
 }
 
 // The derivative of order n + 1 of log(gamma(x)).
 inline double polygamma(double x, double n) {
   if (x != x) return x;
   if (!(n >= 0 && n <= 100)) return NAN;
-  if (x <= 0 && x == floor(x)) return fmod(n, 2.0) == 1 ? INFINITY : NAN;
+  if (x <= 0 && x == floor(x)) return is_odd(n) ? INFINITY : NAN;
   if (x < 0) {
     const double pi = 3.141592653589793;
     // Reflection, 5.15.6; higher orders sum their way up from x instead.
