@@ -59,7 +59,8 @@ inline double log_normal_cdf(double x) {
   const double z = x / 1.4142135623730951;
   if (x > 0) return log1p(-0.5 * erfc(z));
   const double tail = 0.5 * erfc(-z);
-  if (!(x < -30) && tail * 1e-8 != 0) return log(tail);
+  const double far_smaller = tail * 1e-8;
+  if (!(x < -30) && far_smaller != 0) return log(tail);
   // The asymptotic series 7.12.1, where erfc would soon underflow. On some devices a double is a float.
   double series = 1;
   for (int k = 13; k >= 1; k -= 2) series = 1 - k * series / (x * x);
