@@ -222,8 +222,6 @@ UNROLL for (u32 q = 0u; q < 4u; ++q) UNROLL for (u32 $i = 0u; $i < $own; $i += 4
     constexpr std::array precisions{"", "tf32", "bf16", "f16"};
     const std::string precision =
         t_.unit == Unit::doubles ? "f64" : precisions.at(static_cast<int>(spec_.precision));
-    const bool scaled =
-        t_.unit == Unit::doubles && dtype_ == DType::f32 && std::getenv("X_INT");  // EXPERIMENT
     const auto operand = [&](const Factor& factor, Index extent, const std::string& slab) {
       const Text pitch = t_.pitch(factor, extent);
       const auto element = [&](const std::string& k) {
@@ -231,13 +229,13 @@ UNROLL for (u32 q = 0u; q < 4u; ++q) UNROLL for (u32 $i = 0u; $i < $own; $i += 4
                          (factor.along_depth ? "at * " + pitch + " + " + k
                                              : "(" + k + ") * " + pitch + " + at"));
       };
-      return "OPERAND_" + (scaled && &factor == &p_.left ? "scaled" : precision) + "(" +
-             element("deep") + (t_.step == 8 ? ")" : ", " + element("deep + 4u") + ")");
+      return "OPERAND_" + precision + "(" + element("deep") +
+             (t_.step == 8 ? ")" : ", " + element("deep + 4u") + ")");
     };
     const Blanks names{{"high", t_.worker_rows / 16},
                        {"wide", t_.worker_columns / 8},
                        {"precision", precision},
-                       {"unscale", scaled ? " * 0x1p896" : ""},
+
                        {"operand_type", t_.unit == Unit::doubles ? "double" : "u32"},
                        {"a", operand(p_.left, t_.rows, "slab")},
                        {"b", operand(p_.right, t_.columns, code("slab + $left_size"))}};
@@ -261,7 +259,7 @@ UNROLL for (u32 i = 0u; i < $high; ++i) UNROLL for (u32 j = 0u; j < $wide; ++j)
   u32 row = (down * $high + i / 4u / $wide) * 16u + i / 2u % 2u * 8u + THREAD % 32u / 4u;
   u32 column = (across * $wide + i / 4u % $wide) * 8u + THREAD % 4u * 2u;
   $T pair[2];
-  UNROLL for (u32 v = 0u; v < 2u; ++v) pair[v] = AS($T, sums[i + v]$unscale);
+  UNROLL for (u32 v = 0u; v < 2u; ++v) pair[v] = AS($T, sums[i + v]);
   STORE(2, pair, 0u, $slabs, (team * $rows + row) * $pitch + column);
 }
 )",

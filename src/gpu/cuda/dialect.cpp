@@ -104,10 +104,6 @@ __forceinline__ u32 OPERAND_tf32(float x) {
     return bits;                                                              \
   }
 OPERAND(bf16) OPERAND(f16)
-__forceinline__ double OPERAND_scaled(float x) {  // EXPERIMENT
-  const int bits = __float_as_int(x);
-  return __hiloint2double(((bits >> 3) & 0x8fffffff) | (fabsf(x) < INFINITY ? 0 : 0x70000000), bits << 29);
-}
 #define OPERAND_f64(x) AS(double, x)
 #define MULTIPLY(form, C, A, c, i, a, j, b, k)                                                \
   asm("mma.sync.aligned." form " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "              \
