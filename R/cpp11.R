@@ -16,6 +16,10 @@ cpp_run <- function(handle, inputs) {
   .Call(`_kiln_cpp_run`, handle, inputs)
 }
 
+cpp_context_call <- function(name, arguments) {
+  .Call(`_kiln_cpp_context_call`, name, arguments)
+}
+
 cpp_set_kernel_cache <- function(folder) {
   invisible(.Call(`_kiln_cpp_set_kernel_cache`, folder))
 }

@@ -104,7 +104,7 @@ ggml_vulkan_status <- function() {
 #' @export
 ggml_vulkan_init <- function(device = 0L) {
   vulkan_device(device)
-  structure(cpp_find_device(paste0("vulkan:", as.integer(device))), class = "ggml_backend")
+  new_backend(paste0("vulkan:", as.integer(device)))
 }
 
 #' @rdname ggml_vulkan_available
@@ -117,7 +117,7 @@ check_vulkan_backend <- function(backend) {
   if (!ggml_vulkan_is_backend(backend)) {
     abort_must_be("backend", "a result of `ggml_vulkan_init()`", backend)
   }
-  unclass(backend)
+  as.vector(backend)
 }
 
 #' @rdname ggml_vulkan_available

@@ -3,7 +3,7 @@ gpu_backends <- c("cuda", "vulkan", "opencl")
 # The name in lower case. A GPU that is asked for must exist, so that the error comes at once.
 check_backend <- function(backend, arg = "backend") {
   if (inherits(backend, "ggml_backend")) {
-    backend <- unclass(backend)
+    backend <- as.vector(backend)
   }
   numbered <- rlang::is_string(backend) && grepl(":[0-9]{1,4}$", backend)
   backend <- if (numbered) {

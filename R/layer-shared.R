@@ -81,6 +81,9 @@ ggml_conv_1d <- function(
   filters, kernel_size, activation = NULL, strides = 1L, padding = "valid", name = NULL,
   trainable = TRUE, ...
 ) {
+  if ("ctx" %in% ...names() || (!missing(filters) && inherits(filters, "ggml_context"))) {
+    return(as_context_op("ggml_conv_1d", op_conv_1d, sys.call(), parent.frame()))
+  }
   layer_object(
     ggml_layer_conv_1d, name, filters, kernel_size, activation, strides = strides,
     padding = padding, trainable = trainable, ...
@@ -93,6 +96,9 @@ ggml_conv_2d <- function(
   filters, kernel_size, activation = NULL, strides = c(1L, 1L), padding = "valid", name = NULL,
   trainable = TRUE, ...
 ) {
+  if ("ctx" %in% ...names() || (!missing(filters) && inherits(filters, "ggml_context"))) {
+    return(as_context_op("ggml_conv_2d", op_conv_2d, sys.call(), parent.frame()))
+  }
   layer_object(
     ggml_layer_conv_2d, name, filters, kernel_size, activation, strides = strides,
     padding = padding, trainable = trainable, ...

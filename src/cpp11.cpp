@@ -33,6 +33,13 @@ extern "C" SEXP _kiln_cpp_run(SEXP handle, SEXP inputs) {
     return cpp11::as_sexp(cpp_run(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle), cpp11::as_cpp<cpp11::decay_t<SEXP>>(inputs)));
   END_CPP11
 }
+// entry_context.cpp
+SEXP cpp_context_call(SEXP name, SEXP arguments);
+extern "C" SEXP _kiln_cpp_context_call(SEXP name, SEXP arguments) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_context_call(cpp11::as_cpp<cpp11::decay_t<SEXP>>(name), cpp11::as_cpp<cpp11::decay_t<SEXP>>(arguments)));
+  END_CPP11
+}
 // entry_devices.cpp
 void cpp_set_kernel_cache(std::string folder);
 extern "C" SEXP _kiln_cpp_set_kernel_cache(SEXP folder) {
@@ -381,6 +388,7 @@ static const R_CallMethodDef CallEntries[] = {
     {"_kiln_cpp_as_floats",          (DL_FUNC) &_kiln_cpp_as_floats,          1},
     {"_kiln_cpp_backward",           (DL_FUNC) &_kiln_cpp_backward,           5},
     {"_kiln_cpp_compile",            (DL_FUNC) &_kiln_cpp_compile,            5},
+    {"_kiln_cpp_context_call",       (DL_FUNC) &_kiln_cpp_context_call,       2},
     {"_kiln_cpp_convert",            (DL_FUNC) &_kiln_cpp_convert,            3},
     {"_kiln_cpp_describe",           (DL_FUNC) &_kiln_cpp_describe,           1},
     {"_kiln_cpp_device_of",          (DL_FUNC) &_kiln_cpp_device_of,          1},
@@ -430,11 +438,13 @@ static const R_CallMethodDef CallEntries[] = {
 };
 }
 
+void register_c_interface(DllInfo* dll);
 void register_classes(DllInfo* dll);
 
 extern "C" attribute_visible void R_init_kiln(DllInfo* dll){
   R_registerRoutines(dll, NULL, CallEntries, NULL, NULL);
   R_useDynamicSymbols(dll, FALSE);
+  register_c_interface(dll);
   register_classes(dll);
   R_forceSymbols(dll, TRUE);
 }

@@ -1,0 +1,102 @@
+#include "context/compute_graph.h"
+
+namespace kiln::context {
+
+Device& Placement::device_for(const TensorPtr& node) const {
+  const auto pin = pinned.find(node);
+  for (Device* device : pin == pinned.end() ? devices : std::vector{pin->second}) {
+    if (supports(*device, *node)) return *device;
+  }
+  fail(ErrorKind::device, "This back end can't run the op `", node->operation->name,
+       "`. Use a scheduler, which gives such ops to the CPU.");
+}
+
+std::shared_ptr<ComputeGraph> ComputeGraph::make(Context& context) {
+  auto graph = std::make_shared<ComputeGraph>();
+  context.on_reset.emplace_back([weak = std::weak_ptr(graph)] {
+    if (const auto held = weak.lock()) {
+      *held = {};
+      held->released_ = true;
+    }
+  });
+  return graph;
+}
+
+void ComputeGraph::expand(const TensorPtr& result) {
+  placement_ = {};
+  std::vector<std::pair<TensorPtr, int>> path;
+  const auto visit = [&](const TensorPtr& tensor) {
+    if (visited_.insert(tensor.get()).second) path.emplace_back(tensor, 0);
+  };
+  visit(result);
+  results_.push_back(result);
+  while (!path.empty()) {
+    const TensorPtr tensor = path.back().first;
+    if (const int next = path.back().second++; next < count(tensor->sources)) {
+      visit(tensor->sources[next].tensor);
+      continue;
+    }
+    (tensor->operation == nullptr ? leaves_ : nodes_).push_back(tensor);
+    path.pop_back();
+  }
+}
+
+void ComputeGraph::require_live() const {
+  if (released_) fail(ErrorKind::argument, "The graph's context has been freed or reset.");
+  for (const TensorPtr& leaf : leaves_) leaf->require_live();
+  for (const TensorPtr& node : nodes_) node->require_live();
+}
+
+std::vector<Segment>& ComputeGraph::split(const Placement& placement) {
+  require_live();
+  if (placement == placement_) return segments_;
+  placement_ = {};
+  segments_.clear();
+  std::vector<std::pair<Device*, std::vector<TensorPtr>>> runs;
+  std::unordered_set<const Storage*> needed;
+  for (const TensorPtr& result : results_) needed.insert(result->storage.get());
+  for (const TensorPtr& node : nodes_) {
+    if (node->is_output) needed.insert(node->storage.get());
+    if (node->operation->view) continue;
+    Device* device = &placement.device_for(node);
+    if (runs.empty() || runs.back().first != device)
+      runs.emplace_back(device, std::vector<TensorPtr>{});
+    runs.back().second.push_back(node);
+  }
+  // Gradients flow only within one program, which goes to the last resort.
+  if (!gradients.empty() && runs.size() > 1) {
+    Device* last = placement.devices.back();
+    std::vector<TensorPtr> all;
+    for (const auto& run : runs) all.insert(all.end(), run.second.begin(), run.second.end());
+    for (const TensorPtr& node : all) Placement{{last}}.device_for(node);
+    runs = {{last, std::move(all)}};
+  }
+  std::vector<Segment> from_last;
+  for (int i = count(runs) - 1; i >= 0; --i) {
+    const Segment& segment =
+        from_last.emplace_back(std::move(runs[i].second), *runs[i].first, needed);
+    for (const Storage* storage : segment.storages(false)) needed.insert(storage);
+  }
+  for (int i = count(from_last) - 1; i >= 0; --i) segments_.push_back(std::move(from_last[i]));
+  placement_ = placement;
+  return segments_;
+}
+
+void ComputeGraph::compute(const Placement& placement) {
+  for (Segment& segment : split(placement)) segment.run();
+}
+
+Index copies_between(const std::vector<Segment>& segments) {
+  std::unordered_map<const Storage*, std::unordered_set<const Device*>> holders;
+  Index copies = 0;
+  for (const Segment& segment : segments) {
+    for (const Storage* storage : segment.storages(false)) {
+      const auto made = holders.find(storage);
+      if (made != holders.end() && made->second.insert(&segment.device()).second) ++copies;
+    }
+    for (const Storage* storage : segment.storages(true)) holders[storage] = {&segment.device()};
+  }
+  return copies;
+}
+
+}  // namespace kiln::context

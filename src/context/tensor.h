@@ -1,0 +1,140 @@
+// Contexts and their tensors, in ggml's terms: `ne` lists extents from the fastest axis, and `nb`
+// their strides in bytes.
+#pragma once
+
+#include <optional>
+#include <utility>
+
+#include "compile/device.h"
+#include "core/error.h"
+#include "core/memory.h"
+#include "train/settings.h"
+
+namespace kiln::context {
+
+// The numbers and sizes of ggml's types. Only those with a `dtype` can be a tensor's.
+struct TypeRecord {
+  int code;
+  const char* name;
+  Index block_bytes;
+  Index block_size;
+  std::optional<DType> dtype;
+};
+const TypeRecord& type_record(Index code);
+const TypeRecord& type_record(DType dtype);
+DType dtype_from_code(Index code);
+
+// One version of a storage's bytes, with its copy on the GPU that last used it.
+struct Block {
+  explicit Block(Index bytes);
+  // Gives it a new `id`, for when its buffers change.
+  void renumber();
+  // Never used twice, unlike an address.
+  Index id;
+  HostMemory host;
+  std::unique_ptr<Buffer> host_view;
+  Device* device = nullptr;
+  std::unique_ptr<Buffer> mirror;
+  bool mirrored = false;
+};
+
+// What a tensor shares with its views. A block that a past compute still holds is never changed, so
+// that the compute can be repeated to find the values that it fused away.
+class Storage {
+ public:
+  explicit Storage(TensorType type) : type(std::move(type)) {}
+  const TensorType type;
+
+  // Zeros, if nothing has been written.
+  const std::shared_ptr<Block>& current();
+  // With `whole`, the caller replaces every byte.
+  std::byte* writable(bool whole);
+  // Memory for the next version, which `replace` then makes current.
+  std::shared_ptr<Block> blank(bool keep_current);
+  void replace(std::shared_ptr<Block> block);
+  // Leaves the contents to be made when they are first needed.
+  void defer(std::function<std::shared_ptr<Block>()> recover) { recover_ = std::move(recover); }
+
+ private:
+  std::shared_ptr<Block> block_;
+  std::shared_ptr<Block> spare_;
+  std::function<std::shared_ptr<Block>()> recover_;
+};
+
+struct Operation;
+struct Tensor;
+using TensorPtr = std::shared_ptr<Tensor>;
+
+struct Source {
+  std::string name;
+  TensorPtr tensor;
+};
+
+struct Tensor {
+  Tensor() = default;
+  Tensor(const Tensor&) = delete;
+  Tensor& operator=(const Tensor&) = delete;
+  ~Tensor();
+
+  // At least four of each.
+  Shape ne;
+  Shape nb;
+  Index offset = 0;
+  // Null once its context is freed.
+  std::shared_ptr<Storage> storage;
+  // The tensor that owns the storage, for a view.
+  TensorPtr base;
+  // Null for a leaf.
+  const Operation* operation = nullptr;
+  std::vector<Source> sources;
+  Settings settings;
+  std::string name;
+  bool is_param = false;
+  bool is_output = false;
+  // Its place in its context.
+  Index position = 0;
+
+  // Throws if it, or the tensor that it views, has been freed.
+  void require_live() const;
+  DType dtype() const { return storage->type.dtype; }
+  Index elements() const { return element_count(ne); }
+  // From its first byte to its last.
+  Index span_bytes() const;
+  // Whether it is dense, but for gaps after the first `free_axes` + 1 axes.
+  bool is_contiguous(int free_axes = 0) const;
+  // In the engine's order, in elements.
+  Layout layout() const;
+};
+
+Shape reversed(Shape shape);
+Shape dense_nb(const Shape& ne, DType dtype);
+// Pads to four axes, and drops trailing ones beyond them.
+Shape standard_ne(Shape ne);
+
+class Context {
+ public:
+  Context(Index size, bool no_alloc) : no_alloc(no_alloc), size_(size) {}
+  // What each tensor counts as, besides its data.
+  static constexpr Index tensor_overhead = sizeof(Tensor) + sizeof(Storage);
+
+  TensorPtr tensor(DType dtype, const Shape& ne);
+  // `offset` counts from the start of `source`.
+  TensorPtr view(const TensorPtr& source, Shape ne, Shape nb, Index offset);
+  // Frees every tensor. Their handles give errors from then on.
+  void reset();
+
+  const std::vector<TensorPtr>& tensors() const { return tensors_; }
+  Index used_bytes() const { return used_; }
+  Index size() const { return std::max(size_, used_); }
+  bool no_alloc;
+  // What to call at the next reset, to release the working memory of its graphs.
+  std::vector<std::function<void()>> on_reset;
+
+ private:
+  TensorPtr adopt(TensorPtr tensor, Index data_bytes);
+  std::vector<TensorPtr> tensors_;
+  Index size_;
+  Index used_ = 0;
+};
+
+}  // namespace kiln::context

@@ -1,0 +1,61 @@
+#include "context/custom.h"
+#include "r/context_request.h"
+
+#include <cpp11/declarations.hpp>
+
+using namespace kiln;
+
+namespace {
+
+const r::Handlers& context_handlers() {
+  static const r::Handlers handlers = [] {
+    r::Handlers all;
+    r::add_tensor_handlers(all);
+    r::add_graph_handlers(all);
+    return all;
+  }();
+  return handlers;
+}
+
+SEXP registration(int version, const char* name, ggml_custom_op_t kernel,
+                  kiln_custom_gradient_t gradient, void* userdata) {
+  BEGIN_CPP11
+  r::guarded([&] {
+    if (version != KILN_API_VERSION) {
+      fail(ErrorKind::argument, "A package was built for version ", version,
+           " of kiln's C interface, but this is version ", KILN_API_VERSION,
+           ". Install that package again.");
+    }
+    context::register_custom_op(name == nullptr ? "" : name, kernel, gradient, userdata);
+  });
+  END_CPP11
+}
+
+void register_from_package(int version, const char* name, ggml_custom_op_t kernel,
+                           kiln_custom_gradient_t gradient, void* userdata) {
+  registration(version, name, kernel, gradient, userdata);
+}
+
+}  // namespace
+
+[[cpp11::init]] void register_c_interface(DllInfo* dll) {
+  static_cast<void>(dll);
+  R_RegisterCCallable("kiln", "kiln_register_custom_op",
+                      reinterpret_cast<DL_FUNC>(register_from_package));
+}
+
+// Runs the call or records the op that ggml names "ggml_<name>".
+[[cpp11::register]] SEXP cpp_context_call(SEXP name, SEXP arguments) {
+  return r::guarded([&]() -> SEXP {
+    std::string word = r::word(name);
+    r::Request request(arguments);
+    if (request.given().has("inplace") && request.given().flag("inplace")) word += "_inplace";
+    if (const auto found = context_handlers().find(word); found != context_handlers().end()) {
+      return found->second(request);
+    }
+    const context::Operation* operation = context::find_operation(word);
+    if (operation == nullptr) fail(ErrorKind::internal, "There is no op `", word, "`.");
+    return r::tensor_handle(context::record(
+        request.context(), *operation, std::move(request.sources), std::move(request.settings)));
+  });
+}

@@ -1,0 +1,187 @@
+// The ggml API's calls on graphs: building, inspecting, placing, computing and training.
+#include <chrono>
+
+#include "context/access.h"
+#include "context/custom.h"
+#include "context/minimize.h"
+#include "core/interrupt.h"
+#include "cpu/cpu_device.h"
+#include "gpu/devices.h"
+#include "r/context_request.h"
+
+namespace kiln::r {
+namespace {
+
+using context::ComputeGraph;
+using context::TensorPtr;
+
+// From a list of `devices`, with the `pinned` tensors and the `pins` that name their devices.
+context::Placement placement_in(const Request& request) {
+  SEXP given = request.sexp("placement");
+  if (given == R_NilValue) return {{&cpu_device()}};
+  context::Placement placement;
+  for (SEXP name : elements(field(given, "devices")))
+    placement.devices.push_back(&find_device(word(name)));
+  const std::vector<SEXP> pinned = elements(field(given, "pinned"));
+  const std::vector<SEXP> pins = elements(field(given, "pins"));
+  if (placement.devices.empty() || pinned.size() != pins.size())
+    fail(ErrorKind::type, "The scheduler is damaged.");
+  for (int i = 0; i < count(pinned); ++i) {
+    const auto tensor =
+        std::static_pointer_cast<context::Tensor>(Request::contents(pinned[i], "tensor", "tensor"));
+    placement.pinned[tensor] = &find_device(word(pins[i]));
+  }
+  return placement;
+}
+
+cpp11::sexp split_summary(const std::vector<context::Segment>& segments) {
+  return integers({count(segments), context::copies_between(segments)});
+}
+
+cpp11::sexp forward_graph(const Request& request) {
+  const TensorPtr& result = request.pointer("tensor");
+  const bool grows = Rf_inherits(request.sexp("ctx"), "ggml_graph");
+  const auto graph = grows ? nullptr : ComputeGraph::make(request.context());
+  (grows ? request.graph("ctx") : *graph).expand(result);
+  return grows ? cpp11::sexp(request.sexp("ctx")) : context_handle(graph, "graph");
+}
+
+// Three lists: the leaves then the nodes; the places of each one's sources among them, from 1; and
+// a number for each that no other live tensor has.
+cpp11::sexp graph_listing(const Request& request) {
+  const ComputeGraph& graph = request.graph();
+  std::vector<TensorPtr> all = graph.leaves();
+  all.insert(all.end(), graph.nodes().begin(), graph.nodes().end());
+  std::unordered_map<const context::Tensor*, Index> places;
+  const cpp11::sexp listing = cpp11::safe[Rf_allocVector](VECSXP, 3);
+  for (int part = 0; part < 3; ++part)
+    SET_VECTOR_ELT(listing, part, cpp11::safe[Rf_allocVector](VECSXP, count(all)));
+  for (int i = 0; i < count(all); ++i) {
+    places[all[i].get()] = i + 1;
+    Shape sources;
+    for (const context::Source& source : all[i]->sources)
+      sources.push_back(places[source.tensor.get()]);
+    SET_VECTOR_ELT(VECTOR_ELT(listing, 0), i, tensor_handle(all[i]));
+    SET_VECTOR_ELT(VECTOR_ELT(listing, 1), i, integers(sources));
+    SET_VECTOR_ELT(VECTOR_ELT(listing, 2), i, real_scalar(reinterpret_cast<Index>(all[i].get())));
+  }
+  return listing;
+}
+
+void add_structure_handlers(Handlers& handlers) {
+  handlers["build_forward_expand"] = handlers["build_forward"] = forward_graph;
+  handlers["graph_listing"] = graph_listing;
+  KILN_HANDLER("graph_overhead") { return real_scalar(sizeof(ComputeGraph)); };
+  KILN_HANDLER("graph_n_nodes") { return cpp11::as_sexp(count(request.graph().nodes())); };
+  KILN_HANDLER("graph_node") {
+    const auto& nodes = request.graph().nodes();
+    const Index i = request.given().whole("i", -count(nodes), count(nodes) - 1);
+    return tensor_handle(nodes[i < 0 ? i + count(nodes) : i]);
+  };
+  KILN_HANDLER("graph_get_tensor") {
+    const std::string& name = request.string("name");
+    for (const auto* group : {&request.graph().leaves(), &request.graph().nodes()}) {
+      for (const TensorPtr& tensor : *group) {
+        if (tensor->name == name) return tensor_handle(tensor);
+      }
+    }
+    return R_NilValue;
+  };
+  KILN_HANDLER("custom_ops") { return cpp11::as_sexp(context::custom_op_names()); };
+  KILN_HANDLER("time_us") {
+    static const auto start = std::chrono::steady_clock::now();
+    return real_scalar((std::chrono::steady_clock::now() - start) / std::chrono::microseconds(1));
+  };
+}
+
+void add_compute_handlers(Handlers& handlers) {
+  KILN_HANDLER("graph_compute") {
+    request.context();
+    request.graph().compute({{&cpu_device()}});
+    return R_NilValue;
+  };
+  KILN_HANDLER("compute_placed") {
+    const context::Placement placement = placement_in(request);
+    request.graph().compute(placement);
+    return split_summary(request.graph().split(placement));
+  };
+  KILN_HANDLER("plan_placed") {
+    std::vector<context::Segment>& segments = request.graph().split(placement_in(request));
+    Index bytes = 0;
+    for (context::Segment& segment : segments) bytes += segment.scratch_bytes();
+    return real_vector({count(segments), context::copies_between(segments), bytes});
+  };
+  KILN_HANDLER("device_for") {
+    return cpp11::as_sexp(public_name(placement_in(request).device_for(request.pointer("tensor"))));
+  };
+  KILN_HANDLER("supports") {
+    return cpp11::as_sexp(
+        context::supports(find_device(request.string("device")), request.tensor("op")));
+  };
+  KILN_HANDLER("programs_compiled") { return real_scalar(context::programs_compiled()); };
+}
+
+cpp11::sexp minimum_of(const Request& request) {
+  request.context();
+  const ScopedInterrupts interrupts(cpp11::check_user_interrupt);
+  const context::Minimum found =
+      context::minimize(request.pointer("f"), request.given(), placement_in(request));
+  const cpp11::sexp result = cpp11::safe[Rf_allocVector](VECSXP, 3);
+  SET_VECTOR_ELT(result, 0, cpp11::as_sexp(found.value));
+  SET_VECTOR_ELT(result, 1, cpp11::as_sexp(static_cast<int>(found.iterations)));
+  SET_VECTOR_ELT(result, 2, cpp11::as_sexp(found.status));
+  return result;
+}
+
+void add_gradient_handlers(Handlers& handlers) {
+  KILN_HANDLER("build_backward") {
+    return context_handle(context::build_backward(request.context(), request.graph()), "graph");
+  };
+  KILN_HANDLER("graph_get_grad") {
+    for (const auto& [parameter, gradient] : request.graph().gradients) {
+      if (parameter == request.pointer("tensor")) return tensor_handle(gradient);
+    }
+    fail(ErrorKind::argument,
+         "`tensor` must be a parameter of a graph from `ggml_build_backward()`.");
+  };
+  KILN_HANDLER("graph_reset") {
+    for (const auto& pair : request.graph().gradients) context::fill(*pair.second, 0);
+    return R_NilValue;
+  };
+  handlers["minimize"] = minimum_of;
+  KILN_HANDLER("graph_parameters") {
+    const auto& pairs = request.graph().gradients;
+    const cpp11::sexp list = cpp11::safe[Rf_allocVector](VECSXP, count(pairs));
+    for (int i = 0; i < count(pairs); ++i) SET_VECTOR_ELT(list, i, tensor_handle(pairs[i].first));
+    return list;
+  };
+  // `args` are the parameters, then their gradients.
+  KILN_HANDLER("updater") {
+    const int parameters = count(request.sources) / 2;
+    std::vector<std::pair<TensorPtr, TensorPtr>> pairs;
+    pairs.reserve(parameters);
+    for (int i = 0; i < parameters; ++i)
+      pairs.emplace_back(request.sources[i].tensor, request.sources[parameters + i].tensor);
+    return context_handle(
+        std::make_shared<context::Updater>(request.context(), request.settings, pairs), "updater");
+  };
+  KILN_HANDLER("updater_step") {
+    request.object<context::Updater>("updater", "updater")
+        .step(request.given().number("rate"), placement_in(request));
+    return R_NilValue;
+  };
+  KILN_HANDLER("updater_reset") {
+    request.object<context::Updater>("updater", "updater").reset();
+    return R_NilValue;
+  };
+}
+
+}  // namespace
+
+void add_graph_handlers(Handlers& handlers) {
+  add_structure_handlers(handlers);
+  add_compute_handlers(handlers);
+  add_gradient_handlers(handlers);
+}
+
+}  // namespace kiln::r

@@ -1,0 +1,87 @@
+cases <- op_cases()
+cpu <- ggml_backend_cpu_init()
+
+test_that("every op matches its definition, on contiguous and permuted inputs", {
+  expect_identical(failing_cases(cases, cpu, FALSE), character())
+  expect_identical(failing_cases(cases, cpu, TRUE), character())
+})
+
+test_that("every in-place op overwrites its input", {
+  exported <- function(case) paste0("ggml_", case$op, "_inplace") %in% getNamespaceExports("kiln")
+  expect_identical(failing_cases(Filter(exported, cases), cpu, FALSE, "_inplace"), character())
+  expect_identical(failing_cases(Filter(exported, cases), cpu, TRUE, "_inplace"), character())
+})
+
+test_that("no op lacks a case", {
+  rows <- unlist(mget(c("arithmetic", "views", "attention", "images"), context_pages), FALSE)
+  ops <- sub("_inplace", "", unlist(lapply(rows, `[[`, "names")))
+  untested <- setdiff(ops, vapply(cases, `[[`, "", "op"))
+  expect_setequal(untested, c(paste0("view_", 1:5, "d"), paste0("reshape_", 1:4, "d")))
+})
+
+test_that("views with any strides read and write the elements that they address", {
+  withr::local_seed(1)
+  for (trial in 1:150) {
+    ctx <- local_context()
+    rank <- sample(5, 1)
+    ne <- sample(3, rank, TRUE)
+    strides <- c(1, sample(c(0, 2:7, 12, 24, 48), rank - 1))
+    offset <- sample(0:9, 1)
+    at <- c(1 + offset + (arrayInd(seq_len(prod(ne)), ne) - 1) %*% strides)
+    x <- sample(240) + if (trial %% 2) 0 else 0L
+    a <- as_ggml(ctx, x)
+    view <- do.call(paste0("ggml_view_", rank, "d"), c(ctx, a, as.list(4^(seq_len(2 * rank) > rank) *
+      c(ne, strides[-1], offset))))
+    expect_equal(cbind(ggml_get_f32(view), c(computed(ctx, ggml_cont(ctx, view)))), cbind(x[at], x[at]))
+    write <- tryCatch(ggml_cpy(ctx, as_ggml(ctx, -at), view), kiln_error_shape = function(e) NULL)
+    if (!is.null(write)) {
+      computed(ctx, write)
+      expect_equal(c(anyDuplicated(at), ggml_get_f32(a)), c(0, replace(x, at, -at)))
+    }
+  }
+})
+
+test_that("reshapes keep the order of a contiguous tensor", {
+  ctx <- local_context()
+  a <- as_ggml(ctx, array(1:24 / 2, c(4, 6)))
+  for (ne in list(24, c(3, 8), c(2, 3, 4), c(2, 2, 2, 3))) {
+    b <- do.call(paste0("ggml_reshape_", length(ne), "d"), c(ctx, a, as.list(ne)))
+    expect_equal(computed(ctx, ggml_neg(ctx, b)), array(-1:-24 / 2, c(ne, 1, 1, 1)[1:4]))
+  }
+  expect_kiln_error(ggml_reshape_1d(ctx, ggml_transpose(ctx, a), 24), "shape", "contiguous")
+})
+
+test_that("random calls give a result or a classed error", {
+  withr::local_seed(2)
+  rows <- unlist(mget(c("arithmetic", "views", "attention", "images", "elements"), context_pages), FALSE)
+  names <- setdiff(unlist(lapply(rows, `[[`, "names")), context_shared_names)
+  gone <- ggml_with_temp_ctx(0, ggml_new_f32(ctx, 1))
+  odd <- list(NULL, NA, -1, 0.5, Inf, 1e300, "a", list(), 1:2, gone, sum, raw(3))
+  takes_tensor <- c("a", "b", "c", "as", "ids", "q", "v", "mask", "pw", "ph", "src", "dst", "tensor")
+  results <- 0
+  for (round in 1:40) {
+    ctx <- local_context()
+    pool <- lapply(c(0, 0, 0, 1, 26, 28), function(type) {
+      ggml_new_tensor(ctx, type, sample(5, 1), sample(c(1, 2, 4), 5, TRUE))
+    })
+    for (name in sample(names, 75)) {
+      f <- get(paste0("ggml_", name))
+      arguments <- lapply(names(formals(f)), function(argument) {
+        choices <- if (argument %in% takes_tensor) pool else as.list(c(0, 1, 1, 1, 2, 2, 4, 8))
+        if (argument == "ctx") choices <- list(ctx)
+        sample(if (runif(1) < 0.04) odd else choices, 1)[[1]]
+      })
+      tryCatch(
+        {
+          result <- do.call(f, arguments)
+          if (inherits(result, "ggml_tensor") && ggml_nelements(result) < 2000) {
+            results <- results + is.array(computed(ctx, result))
+            pool <- c(pool, result)
+          }
+        },
+        kiln_error = function(error) if (inherits(error, "kiln_error_internal")) stop(error)
+      )
+    }
+  }
+  expect_gt(results, 1000)
+})
