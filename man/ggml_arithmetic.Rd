@@ -2,7 +2,189 @@
 % Please edit documentation in R/context-ops.R
 \name{ggml_arithmetic}
 \alias{ggml_arithmetic}
+\alias{ggml_add}
+\alias{ggml_sub}
+\alias{ggml_mul}
+\alias{ggml_div}
+\alias{ggml_add_inplace}
+\alias{ggml_sub_inplace}
+\alias{ggml_mul_inplace}
+\alias{ggml_div_inplace}
+\alias{ggml_add1}
+\alias{ggml_scale}
+\alias{ggml_scale_inplace}
+\alias{ggml_clamp}
+\alias{ggml_abs}
+\alias{ggml_sgn}
+\alias{ggml_neg}
+\alias{ggml_sqr}
+\alias{ggml_sqrt}
+\alias{ggml_exp}
+\alias{ggml_log}
+\alias{ggml_sin}
+\alias{ggml_cos}
+\alias{ggml_tanh}
+\alias{ggml_floor}
+\alias{ggml_ceil}
+\alias{ggml_abs_inplace}
+\alias{ggml_neg_inplace}
+\alias{ggml_sqr_inplace}
+\alias{ggml_sqrt_inplace}
+\alias{ggml_exp_inplace}
+\alias{ggml_log_inplace}
+\alias{ggml_tanh_inplace}
+\alias{ggml_floor_inplace}
+\alias{ggml_ceil_inplace}
+\alias{ggml_round}
+\alias{ggml_round_inplace}
+\alias{ggml_step}
+\alias{ggml_relu}
+\alias{ggml_elu}
+\alias{ggml_silu}
+\alias{ggml_sigmoid}
+\alias{ggml_softplus}
+\alias{ggml_hardsigmoid}
+\alias{ggml_hardswish}
+\alias{ggml_relu_inplace}
+\alias{ggml_elu_inplace}
+\alias{ggml_silu_inplace}
+\alias{ggml_sigmoid_inplace}
+\alias{ggml_softplus_inplace}
+\alias{ggml_gelu}
+\alias{ggml_gelu_erf}
+\alias{ggml_gelu_quick}
+\alias{ggml_gelu_inplace}
+\alias{ggml_leaky_relu}
+\alias{ggml_silu_back}
+\alias{ggml_reglu}
+\alias{ggml_geglu}
+\alias{ggml_geglu_quick}
+\alias{ggml_swiglu}
+\alias{ggml_glu}
+\alias{ggml_reglu_split}
+\alias{ggml_geglu_split}
+\alias{ggml_swiglu_split}
+\alias{ggml_glu_split}
+\alias{ggml_sum}
+\alias{ggml_sum_rows}
+\alias{ggml_mean}
+\alias{ggml_argmax}
+\alias{ggml_argsort}
+\alias{ggml_top_k}
+\alias{ggml_count_equal}
+\alias{ggml_norm}
+\alias{ggml_rms_norm}
+\alias{ggml_l2_norm}
+\alias{ggml_norm_inplace}
+\alias{ggml_rms_norm_inplace}
+\alias{ggml_l2_norm_inplace}
+\alias{ggml_rms_norm_back}
+\alias{ggml_group_norm}
+\alias{ggml_group_norm_inplace}
+\alias{ggml_mul_mat}
+\alias{ggml_out_prod}
+\alias{ggml_mul_mat_id}
+\alias{GGML_GLU_OP_REGLU}
+\alias{GGML_GLU_OP_GEGLU}
+\alias{GGML_GLU_OP_SWIGLU}
+\alias{GGML_GLU_OP_SWIGLU_OAI}
+\alias{GGML_GLU_OP_GEGLU_ERF}
+\alias{GGML_GLU_OP_GEGLU_QUICK}
+\alias{GGML_SORT_ORDER_ASC}
+\alias{GGML_SORT_ORDER_DESC}
 \title{Arithmetic on ggml tensors}
+\usage{
+ggml_add(ctx, a, b)
+ggml_sub(ctx, a, b)
+ggml_mul(ctx, a, b)
+ggml_div(ctx, a, b)
+ggml_add_inplace(ctx, a, b)
+ggml_sub_inplace(ctx, a, b)
+ggml_mul_inplace(ctx, a, b)
+ggml_div_inplace(ctx, a, b)
+ggml_add1(ctx, a, b)
+ggml_scale(ctx, a, s)
+ggml_scale_inplace(ctx, a, s)
+ggml_clamp(ctx, a, min_val, max_val)
+ggml_abs(ctx, a)
+ggml_sgn(ctx, a)
+ggml_neg(ctx, a)
+ggml_sqr(ctx, a)
+ggml_sqrt(ctx, a)
+ggml_exp(ctx, a)
+ggml_log(ctx, a)
+ggml_sin(ctx, a)
+ggml_cos(ctx, a)
+ggml_tanh(ctx, a)
+ggml_floor(ctx, a)
+ggml_ceil(ctx, a)
+ggml_abs_inplace(ctx, a)
+ggml_neg_inplace(ctx, a)
+ggml_sqr_inplace(ctx, a)
+ggml_sqrt_inplace(ctx, a)
+ggml_exp_inplace(ctx, a)
+ggml_log_inplace(ctx, a)
+ggml_tanh_inplace(ctx, a)
+ggml_floor_inplace(ctx, a)
+ggml_ceil_inplace(ctx, a)
+ggml_round(ctx, a)
+ggml_round_inplace(ctx, a)
+ggml_step(ctx, a)
+ggml_relu(ctx, a)
+ggml_elu(ctx, a)
+ggml_silu(ctx, a)
+ggml_sigmoid(ctx, a)
+ggml_softplus(ctx, a)
+ggml_hardsigmoid(ctx, a)
+ggml_hardswish(ctx, a)
+ggml_relu_inplace(ctx, a)
+ggml_elu_inplace(ctx, a)
+ggml_silu_inplace(ctx, a)
+ggml_sigmoid_inplace(ctx, a)
+ggml_softplus_inplace(ctx, a)
+ggml_gelu(ctx, a)
+ggml_gelu_erf(ctx, a)
+ggml_gelu_quick(ctx, a)
+ggml_gelu_inplace(ctx, a)
+ggml_leaky_relu(ctx, a, negative_slope = 0.01, inplace = FALSE)
+ggml_silu_back(ctx, a, b)
+ggml_reglu(ctx, a)
+ggml_geglu(ctx, a)
+ggml_geglu_quick(ctx, a)
+ggml_swiglu(ctx, a)
+ggml_glu(ctx, a, op, swapped = FALSE)
+ggml_reglu_split(ctx, a, b)
+ggml_geglu_split(ctx, a, b)
+ggml_swiglu_split(ctx, a, b)
+ggml_glu_split(ctx, a, b, op)
+ggml_sum(ctx, a)
+ggml_sum_rows(ctx, a)
+ggml_mean(ctx, a)
+ggml_argmax(ctx, a)
+ggml_argsort(ctx, a, order = GGML_SORT_ORDER_ASC)
+ggml_top_k(ctx, a, k)
+ggml_count_equal(ctx, a, b)
+ggml_norm(ctx, a, eps = 1e-05)
+ggml_rms_norm(ctx, a, eps = 1e-05)
+ggml_l2_norm(ctx, a, eps = 1e-05)
+ggml_norm_inplace(ctx, a, eps = 1e-05)
+ggml_rms_norm_inplace(ctx, a, eps = 1e-05)
+ggml_l2_norm_inplace(ctx, a, eps = 1e-05)
+ggml_rms_norm_back(ctx, a, b, eps = 1e-05)
+ggml_group_norm(ctx, a, n_groups, eps = 1e-05)
+ggml_group_norm_inplace(ctx, a, n_groups, eps = 1e-05)
+ggml_mul_mat(ctx, a, b)
+ggml_out_prod(ctx, a, b)
+ggml_mul_mat_id(ctx, as, b, ids)
+GGML_GLU_OP_REGLU
+GGML_GLU_OP_GEGLU
+GGML_GLU_OP_SWIGLU
+GGML_GLU_OP_SWIGLU_OAI
+GGML_GLU_OP_GEGLU_ERF
+GGML_GLU_OP_GEGLU_QUICK
+GGML_SORT_ORDER_ASC
+GGML_SORT_ORDER_DESC
+}
 \arguments{
 \item{ctx}{A context.}
 
@@ -32,6 +214,39 @@ Each op checks its arguments, records itself and gives the result's tensor. An \
 overwrites \code{a} when the graph is computed, and gives a view of it. Work is in f32, or in f64 if
 an operand is. Shapes are written with \code{ne0} first; see \link{ggml_contexts}.
 }
+\section{Functions}{
+
+\itemize{
+\item \code{ggml_add()}, \code{ggml_sub()}, \code{ggml_mul()}, \code{ggml_div()}: by element. \code{b} repeats over any \code{a} that it divides.
+\item \code{ggml_add1()}: adds the one element of \code{b}.
+\item \code{ggml_scale()}: multiplies by a number.
+\item \code{ggml_clamp()}: limits each element.
+\item \code{ggml_abs()}, \code{ggml_sgn()}, \code{ggml_neg()}, \code{ggml_sqr()}, \code{ggml_sqrt()}, \code{ggml_exp()}, \code{ggml_log()}, \code{ggml_sin()}, \code{ggml_cos()}, \code{ggml_tanh()}, \code{ggml_floor()}, \code{ggml_ceil()}: as in R.
+\item \code{ggml_round()}: rounds halves away from zero.
+\item \code{ggml_step()}: 1 above zero, otherwise 0.
+\item \code{ggml_relu()}, \code{ggml_elu()}, \code{ggml_silu()}, \code{ggml_sigmoid()}, \code{ggml_softplus()}, \code{ggml_hardsigmoid()}, \code{ggml_hardswish()}: activations.
+\item \code{ggml_gelu()}, \code{ggml_gelu_erf()}, \code{ggml_gelu_quick()}: GELU by tanh, exactly, and by a sigmoid.
+\item \code{ggml_leaky_relu()}: scales what is below zero.
+\item \code{ggml_silu_back()}: the gradient \code{a} taken back through SiLU at \code{b}.
+\item \code{ggml_reglu()}, \code{ggml_geglu()}, \code{ggml_geglu_quick()}, \code{ggml_swiglu()}: activate the first half of each row, and multiply by the second.
+\item \code{ggml_glu()}: any of those.
+\item \code{ggml_reglu_split()}, \code{ggml_geglu_split()}, \code{ggml_swiglu_split()}: activate \code{a}, and multiply by \code{b}.
+\item \code{ggml_glu_split()}: any of those.
+\item \code{ggml_sum()}: the sum of all elements.
+\item \code{ggml_sum_rows()}, \code{ggml_mean()}: of each row, which leaves \code{ne0} as 1.
+\item \code{ggml_argmax()}: the index of each row's first largest element, as i32 without axis 0.
+\item \code{ggml_argsort()}: the indices that sort each row; NaN last.
+\item \code{ggml_top_k()}: the indices of each row's largest elements, from the largest.
+\item \code{ggml_count_equal()}: how many elements are equal, as i32.
+\item \code{ggml_norm()}, \code{ggml_rms_norm()}, \code{ggml_l2_norm()}: give each row mean 0 and variance 1, mean square 1, or length 1.
+\item \code{ggml_rms_norm_back()}: the gradient \code{a} taken back through it at \code{b}.
+\item \code{ggml_group_norm()}: standardises groups along axis 2.
+\item \code{ggml_mul_mat()}: \code{crossprod(a, b)}: (k, m) and (k, n) give (m, n). Each matrix of \code{a} may serve several consecutive ones of \code{b}.
+\item \code{ggml_out_prod()}: \code{tcrossprod(a, b)}, in the same way.
+\item \code{ggml_mul_mat_id()}: multiplies by the experts that \code{ids} (used, tokens) picks from \code{as} (k, m, experts). \code{b} is (k, used or 1, tokens), and the result (m, used, tokens).
+}
+}
+
 \examples{
 ctx <- ggml_init()
 a <- ggml_reshape_2d(ctx, ggml_arange(ctx, 0, 6), 3, 2)

@@ -2,7 +2,68 @@
 % Please edit documentation in R/context-ops.R
 \name{ggml_attention}
 \alias{ggml_attention}
+\alias{ggml_soft_max}
+\alias{ggml_log_soft_max}
+\alias{ggml_soft_max_inplace}
+\alias{ggml_soft_max_ext}
+\alias{ggml_soft_max_ext_inplace}
+\alias{ggml_soft_max_ext_back}
+\alias{ggml_soft_max_ext_back_inplace}
+\alias{ggml_diag_mask_inf}
+\alias{ggml_diag_mask_zero}
+\alias{ggml_diag_mask_inf_inplace}
+\alias{ggml_flash_attn_ext}
+\alias{ggml_rope}
+\alias{ggml_rope_inplace}
+\alias{ggml_rope_ext}
+\alias{ggml_rope_ext_back}
+\alias{ggml_rope_ext_inplace}
+\alias{ggml_rope_multi}
+\alias{ggml_rope_multi_inplace}
+\alias{ggml_timestep_embedding}
+\alias{GGML_ROPE_TYPE_NORM}
+\alias{GGML_ROPE_TYPE_NEOX}
+\alias{GGML_ROPE_TYPE_MROPE}
+\alias{GGML_ROPE_TYPE_VISION}
+\alias{GGML_ROPE_TYPE_IMROPE}
 \title{Attention and position encodings for ggml tensors}
+\usage{
+ggml_soft_max(ctx, a)
+ggml_log_soft_max(ctx, a)
+ggml_soft_max_inplace(ctx, a)
+ggml_soft_max_ext(ctx, a, mask = NULL, scale = 1, max_bias = 0)
+ggml_soft_max_ext_inplace(ctx, a, mask = NULL, scale = 1, max_bias = 0)
+ggml_soft_max_ext_back(ctx, a, b, scale = 1, max_bias = 0)
+ggml_soft_max_ext_back_inplace(ctx, a, b, scale = 1, max_bias = 0)
+ggml_diag_mask_inf(ctx, a, n_past)
+ggml_diag_mask_zero(ctx, a, n_past)
+ggml_diag_mask_inf_inplace(ctx, a, n_past)
+ggml_flash_attn_ext(ctx, q, k, v, mask = NULL, scale, max_bias = 0,
+  logit_softcap = 0)
+ggml_rope(ctx, a, b, n_dims, mode = 0L)
+ggml_rope_inplace(ctx, a, b, n_dims, mode = 0L)
+ggml_rope_ext(ctx, a, b, c = NULL, n_dims, mode = 0L, n_ctx_orig = 0L,
+  freq_base = 10000, freq_scale = 1, ext_factor = 0, attn_factor = 1,
+  beta_fast = 32, beta_slow = 1)
+ggml_rope_ext_back(ctx, a, b, c = NULL, n_dims, mode = 0L, n_ctx_orig = 0L,
+  freq_base = 10000, freq_scale = 1, ext_factor = 0, attn_factor = 1,
+  beta_fast = 32, beta_slow = 1)
+ggml_rope_ext_inplace(ctx, a, b, c = NULL, n_dims, mode = 0L, n_ctx_orig = 0L,
+  freq_base = 10000, freq_scale = 1, ext_factor = 0, attn_factor = 1,
+  beta_fast = 32, beta_slow = 1)
+ggml_rope_multi(ctx, a, b, c = NULL, n_dims, sections = c(0L, 0L, 0L, 0L),
+  mode = 0L, n_ctx_orig = 0L, freq_base = 10000, freq_scale = 1, ext_factor = 0,
+  attn_factor = 1, beta_fast = 32, beta_slow = 1)
+ggml_rope_multi_inplace(ctx, a, b, c = NULL, n_dims, sections = c(0L, 0L, 0L,
+  0L), mode = 0L, n_ctx_orig = 0L, freq_base = 10000, freq_scale = 1,
+  ext_factor = 0, attn_factor = 1, beta_fast = 32, beta_slow = 1)
+ggml_timestep_embedding(ctx, timesteps, dim, max_period = 10000L)
+GGML_ROPE_TYPE_NORM
+GGML_ROPE_TYPE_NEOX
+GGML_ROPE_TYPE_MROPE
+GGML_ROPE_TYPE_VISION
+GGML_ROPE_TYPE_IMROPE
+}
 \arguments{
 \item{ctx}{A context.}
 
@@ -48,6 +109,21 @@ A tensor.
 \description{
 These record ops, as in \link{ggml_arithmetic}.
 }
+\section{Functions}{
+
+\itemize{
+\item \code{ggml_soft_max()}, \code{ggml_log_soft_max()}: of each row.
+\item \code{ggml_soft_max_ext()}: after a scale and a mask.
+\item \code{ggml_soft_max_ext_back()}: the gradient \code{a} taken back from the result \code{b}.
+\item \code{ggml_diag_mask_inf()}, \code{ggml_diag_mask_zero()}: put \code{-Inf} or 0 where the index on axis 0 exceeds \code{n_past} plus the row's.
+\item \code{ggml_flash_attn_ext()}: attention, as (size, heads, queries, batch). A query that may see no key gives zeros.
+\item \code{ggml_rope()}: rotary position embedding.
+\item \code{ggml_rope_ext()}, \code{ggml_rope_ext_back()}: the same with scaling, and its gradient.
+\item \code{ggml_rope_multi()}: the same with sections.
+\item \code{ggml_timestep_embedding()}: cosines, then sines.
+}
+}
+
 \examples{
 ctx <- ggml_init()
 weights <- ggml_soft_max(ctx, ggml_diag_mask_inf(ctx, ggml_new_tensor_2d(ctx, 0, 3, 3), 0))

@@ -2,7 +2,87 @@
 % Please edit documentation in R/context-tensors.R
 \name{ggml_contexts}
 \alias{ggml_contexts}
+\alias{ggml_init}
+\alias{ggml_new_tensor}
+\alias{ggml_new_tensor_1d}
+\alias{ggml_new_tensor_2d}
+\alias{ggml_new_tensor_3d}
+\alias{ggml_new_tensor_4d}
+\alias{ggml_new_tensor_5d}
+\alias{ggml_new_f32}
+\alias{ggml_new_i32}
+\alias{ggml_dup_tensor}
+\alias{ggml_used_mem}
+\alias{ggml_get_mem_size}
+\alias{ggml_get_no_alloc}
+\alias{ggml_tensor_num}
+\alias{ggml_get_first_tensor}
+\alias{ggml_get_next_tensor}
+\alias{ggml_tensor_overhead}
+\alias{ggml_graph_overhead}
+\alias{ggml_type_name}
+\alias{ggml_is_quantized}
+\alias{ggml_type_size}
+\alias{ggml_blck_size}
+\alias{ggml_type_sizef}
+\alias{ggml_free}
+\alias{ggml_reset}
+\alias{ggml_set_no_alloc}
+\alias{GGML_TYPE_F32}
+\alias{GGML_TYPE_F16}
+\alias{GGML_TYPE_BF16}
+\alias{GGML_TYPE_F64}
+\alias{GGML_TYPE_I32}
+\alias{GGML_TYPE_Q4_0}
+\alias{GGML_TYPE_Q4_1}
+\alias{GGML_TYPE_Q8_0}
+\alias{GGML_TYPE_Q2_K}
+\alias{GGML_TYPE_Q3_K}
+\alias{GGML_TYPE_Q4_K}
+\alias{GGML_TYPE_Q5_K}
+\alias{GGML_TYPE_Q6_K}
 \title{Contexts and their tensors}
+\usage{
+ggml_init(mem_size = 16 * 1024 * 1024, no_alloc = FALSE)
+ggml_new_tensor(ctx, type = GGML_TYPE_F32, n_dims, ne)
+ggml_new_tensor_1d(ctx, type = GGML_TYPE_F32, ne0)
+ggml_new_tensor_2d(ctx, type = GGML_TYPE_F32, ne0, ne1)
+ggml_new_tensor_3d(ctx, type = GGML_TYPE_F32, ne0, ne1, ne2)
+ggml_new_tensor_4d(ctx, type = GGML_TYPE_F32, ne0, ne1, ne2, ne3)
+ggml_new_tensor_5d(ctx, type = GGML_TYPE_F32, ne0, ne1, ne2, ne3, ne4)
+ggml_new_f32(ctx, value)
+ggml_new_i32(ctx, value)
+ggml_dup_tensor(ctx, tensor)
+ggml_used_mem(ctx)
+ggml_get_mem_size(ctx)
+ggml_get_no_alloc(ctx)
+ggml_tensor_num(ctx)
+ggml_get_first_tensor(ctx)
+ggml_get_next_tensor(ctx, tensor)
+ggml_tensor_overhead()
+ggml_graph_overhead()
+ggml_type_name(type)
+ggml_is_quantized(type)
+ggml_type_size(type)
+ggml_blck_size(type)
+ggml_type_sizef(type)
+ggml_free(ctx)
+ggml_reset(ctx)
+ggml_set_no_alloc(ctx, no_alloc)
+GGML_TYPE_F32
+GGML_TYPE_F16
+GGML_TYPE_BF16
+GGML_TYPE_F64
+GGML_TYPE_I32
+GGML_TYPE_Q4_0
+GGML_TYPE_Q4_1
+GGML_TYPE_Q8_0
+GGML_TYPE_Q2_K
+GGML_TYPE_Q3_K
+GGML_TYPE_Q4_K
+GGML_TYPE_Q5_K
+GGML_TYPE_Q6_K
+}
 \arguments{
 \item{ctx}{A context.}
 
@@ -35,6 +115,32 @@ it a column of an R matrix. Indices and axes start at 0. Offsets and strides cou
 Tensors hold f32, f64, f16, bf16 or i32. The quantised types have names and sizes, but a tensor
 can't have them. Contexts and tensors do not survive \code{\link[=saveRDS]{saveRDS()}}.
 }
+\section{Functions}{
+
+\itemize{
+\item \code{ggml_init()}: a new context.
+\item \code{ggml_new_tensor()}: a tensor of any rank.
+\item \code{ggml_new_tensor_1d()}: a vector.
+\item \code{ggml_new_tensor_2d()}: a matrix.
+\item \code{ggml_new_tensor_3d()}: three axes.
+\item \code{ggml_new_tensor_4d()}: four axes.
+\item \code{ggml_new_tensor_5d()}: five axes.
+\item \code{ggml_new_f32()}, \code{ggml_new_i32()}: a tensor of one element.
+\item \code{ggml_dup_tensor()}: a new tensor of the same type and shape, without the values.
+\item \code{ggml_used_mem()}, \code{ggml_get_mem_size()}: the bytes in use, and the context's size.
+\item \code{ggml_get_no_alloc()}: the context's \code{no_alloc}.
+\item \code{ggml_tensor_num()}: how many tensors it has.
+\item \code{ggml_get_first_tensor()}: its first tensor, or \code{NULL}.
+\item \code{ggml_get_next_tensor()}: the one made next, or \code{NULL}.
+\item \code{ggml_tensor_overhead()}, \code{ggml_graph_overhead()}: the bytes that one takes besides its contents.
+\item \code{ggml_type_name()}, \code{ggml_is_quantized()}: a type's name, and whether it is stored in blocks.
+\item \code{ggml_type_size()}, \code{ggml_blck_size()}, \code{ggml_type_sizef()}: bytes in a block, elements in a block, and bytes for each element.
+\item \code{ggml_free()}: frees a context with its tensors and graphs. Doing so twice is harmless.
+\item \code{ggml_reset()}: frees the tensors and graphs, and keeps the context.
+\item \code{ggml_set_no_alloc()}: changes \code{no_alloc} for later tensors.
+}
+}
+
 \examples{
 ctx <- ggml_init()
 a <- ggml_new_tensor_2d(ctx, GGML_TYPE_F32, 3, 2)

@@ -2,7 +2,18 @@
 % Please edit documentation in R/context-ops.R
 \name{ggml_custom_kernels}
 \alias{ggml_custom_kernels}
+\alias{ggml_custom}
+\alias{ggml_custom_inplace}
+\alias{ggml_custom_ops}
+\alias{GGML_N_TASKS_MAX}
 \title{Custom ops written in C}
+\usage{
+ggml_custom(ctx, name, args = NULL, ne, type = GGML_TYPE_F32,
+  n_tasks = GGML_N_TASKS_MAX)
+ggml_custom_inplace(ctx, a, name, args = NULL, n_tasks = GGML_N_TASKS_MAX)
+ggml_custom_ops()
+GGML_N_TASKS_MAX
+}
 \arguments{
 \item{ctx}{A context.}
 
@@ -25,6 +36,15 @@ graph that has one needs the CPU back end or a scheduler. Three are built in, fo
 \code{"row_median"}; \code{"row_permute"}, which also takes an i32 index for each element of a row; and
 \code{"clip_inplace"}, which also takes a tensor of two bounds.
 }
+\section{Functions}{
+
+\itemize{
+\item \code{ggml_custom()}: a node that the kernel fills.
+\item \code{ggml_()}: a node that overwrites \code{a}.
+\item \code{ggml_custom_ops()}: the registered names.
+}
+}
+
 \examples{
 ctx <- ggml_init()
 x <- ggml_new_tensor_2d(ctx, GGML_TYPE_F32, 3, 2)

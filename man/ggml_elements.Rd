@@ -2,7 +2,97 @@
 % Please edit documentation in R/context-tensors.R
 \name{ggml_elements}
 \alias{ggml_elements}
+\alias{ggml_get_f32}
+\alias{ggml_get_i32}
+\alias{ggml_get_f32_1d}
+\alias{ggml_get_f32_nd}
+\alias{ggml_get_i32_nd}
+\alias{ggml_backend_tensor_get_data}
+\alias{ggml_backend_tensor_get_f32_first}
+\alias{ggml_tensor_shape}
+\alias{ggml_tensor_nb}
+\alias{ggml_tensor_type}
+\alias{ggml_element_size}
+\alias{ggml_n_dims}
+\alias{ggml_nelements}
+\alias{ggml_nrows}
+\alias{ggml_nbytes}
+\alias{ggml_get_name}
+\alias{ggml_op_desc}
+\alias{ggml_is_contiguous}
+\alias{ggml_is_contiguous_0}
+\alias{ggml_is_contiguous_1}
+\alias{ggml_is_contiguous_2}
+\alias{ggml_is_contiguous_rows}
+\alias{ggml_is_contiguous_channels}
+\alias{ggml_is_contiguously_allocated}
+\alias{ggml_is_permuted}
+\alias{ggml_is_transposed}
+\alias{ggml_is_view}
+\alias{ggml_are_same_shape}
+\alias{ggml_are_same_stride}
+\alias{ggml_are_same_layout}
+\alias{ggml_can_repeat}
+\alias{ggml_set_f32}
+\alias{ggml_set_i32}
+\alias{ggml_set_f32_1d}
+\alias{ggml_set_f32_nd}
+\alias{ggml_set_i32_nd}
+\alias{ggml_backend_tensor_set_data}
+\alias{ggml_set_zero}
+\alias{ggml_tensor_set_f32_scalar}
+\alias{ggml_tensor_copy}
+\alias{ggml_set_name}
+\alias{ggml_set_input}
+\alias{ggml_set_output}
+\alias{ggml_set_param}
 \title{A ggml tensor's elements and properties}
+\usage{
+ggml_get_f32(tensor)
+ggml_get_i32(tensor)
+ggml_get_f32_1d(tensor, i)
+ggml_get_f32_nd(tensor, i0, i1 = 0, i2 = 0, i3 = 0)
+ggml_get_i32_nd(tensor, i0, i1 = 0, i2 = 0, i3 = 0)
+ggml_backend_tensor_get_data(tensor, offset = 0, n_elements = NULL)
+ggml_backend_tensor_get_f32_first(tensor)
+ggml_tensor_shape(tensor)
+ggml_tensor_nb(tensor)
+ggml_tensor_type(tensor)
+ggml_element_size(tensor)
+ggml_n_dims(tensor)
+ggml_nelements(tensor)
+ggml_nrows(tensor)
+ggml_nbytes(tensor)
+ggml_get_name(tensor)
+ggml_op_desc(tensor)
+ggml_is_contiguous(tensor)
+ggml_is_contiguous_0(tensor)
+ggml_is_contiguous_1(tensor)
+ggml_is_contiguous_2(tensor)
+ggml_is_contiguous_rows(tensor)
+ggml_is_contiguous_channels(tensor)
+ggml_is_contiguously_allocated(tensor)
+ggml_is_permuted(tensor)
+ggml_is_transposed(tensor)
+ggml_is_view(tensor)
+ggml_are_same_shape(a, b)
+ggml_are_same_stride(a, b)
+ggml_are_same_layout(a, b)
+ggml_can_repeat(a, b)
+ggml_set_f32(tensor, data)
+ggml_set_i32(tensor, data)
+ggml_set_f32_1d(tensor, i, value)
+ggml_set_f32_nd(tensor, i0, i1 = 0, i2 = 0, i3 = 0, value)
+ggml_set_i32_nd(tensor, i0, i1 = 0, i2 = 0, i3 = 0, value)
+ggml_backend_tensor_set_data(tensor, data, offset = 0)
+ggml_set_zero(tensor)
+ggml_tensor_set_f32_scalar(tensor, value)
+ggml_tensor_copy(dst, src)
+ggml_set_name(tensor, name)
+ggml_set_input(tensor)
+ggml_set_output(tensor)
+ggml_set_param(tensor)
+}
 \arguments{
 \item{tensor, a, b, dst, src}{Tensors.}
 
@@ -28,6 +118,42 @@ Elements are read and written in the tensor's own order, with \code{ne0} fastest
 strides. Writing to a view changes its source. After a compute, every node of the graph can be
 read, and has the value that it had in that compute.
 }
+\section{Functions}{
+
+\itemize{
+\item \code{ggml_get_f32()}, \code{ggml_get_i32()}: all elements: doubles from any type, or integers from i32.
+\item \code{ggml_get_f32_1d()}: one element by its number.
+\item \code{ggml_get_f32_nd()}, \code{ggml_get_i32_nd()}: one element by its indices.
+\item \code{ggml_backend_tensor_get_data()}: a run of elements.
+\item \code{ggml_backend_tensor_get_f32_first()}: the first element.
+\item \code{ggml_tensor_shape()}, \code{ggml_tensor_nb()}: extents, and strides in bytes; at least four of each.
+\item \code{ggml_tensor_type()}, \code{ggml_element_size()}: the type, and the bytes of one element.
+\item \code{ggml_n_dims()}, \code{ggml_nelements()}, \code{ggml_nrows()}: the axes up to the last above 1, elements and rows.
+\item \code{ggml_nbytes()}: the bytes from its first element to the end of its last.
+\item \code{ggml_get_name()}, \code{ggml_op_desc()}: its name, and the op that makes it, in capitals.
+\item \code{ggml_is_contiguous()}, \code{ggml_is_contiguous_0()}: whether its elements lie in order with no gaps.
+\item \code{ggml_is_contiguous_1()}, \code{ggml_is_contiguous_2()}: the same, with any stride up to axis 1 or 2.
+\item \code{ggml_is_contiguous_rows()}: whether each row has no gaps.
+\item \code{ggml_is_contiguous_channels()}: whether axis 2 is the fastest in memory.
+\item \code{ggml_is_contiguously_allocated()}: whether it has no gaps, in any order.
+\item \code{ggml_is_permuted()}, \code{ggml_is_transposed()}: whether any strides, or the first two, are swapped.
+\item \code{ggml_is_view()}: whether it shares another tensor's memory.
+\item \code{ggml_are_same_shape()}, \code{ggml_are_same_stride()}, \code{ggml_are_same_layout()}: whether the extents, the strides, or both and the type are equal.
+\item \code{ggml_can_repeat()}: whether each extent of \code{a} divides that of \code{b}.
+\item \code{ggml_set_f32()}, \code{ggml_set_i32()}: set all elements, converting to the tensor's type.
+\item \code{ggml_set_f32_1d()}: sets one element by its number.
+\item \code{ggml_set_f32_nd()}, \code{ggml_set_i32_nd()}: set one by indices.
+\item \code{ggml_backend_tensor_set_data()}: sets a run of elements.
+\item \code{ggml_set_zero()}: fills it with zeros.
+\item \code{ggml_tensor_set_f32_scalar()}: fills it with one number.
+\item \code{ggml_tensor_copy()}: copies the elements now, without a graph.
+\item \code{ggml_set_name()}: names it.
+\item \code{ggml_set_input()}: asks that its memory is not reused, which holds for every tensor.
+\item \code{ggml_set_output()}: has later graphs store this node. Otherwise an inner node is fused away, and computed again if it is read.
+\item \code{ggml_set_param()}: marks it for \code{\link[=ggml_build_backward]{ggml_build_backward()}} and the optimisers.
+}
+}
+
 \examples{
 ctx <- ggml_init()
 a <- ggml_new_tensor_2d(ctx, GGML_TYPE_F32, 3, 2)

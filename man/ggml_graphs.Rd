@@ -2,7 +2,27 @@
 % Please edit documentation in R/context-graphs.R
 \name{ggml_graphs}
 \alias{ggml_graphs}
+\alias{ggml_build_forward_expand}
+\alias{ggml_build_forward}
+\alias{ggml_build_backward}
+\alias{ggml_graph_get_grad}
+\alias{ggml_graph_n_nodes}
+\alias{ggml_graph_node}
+\alias{ggml_graph_get_tensor}
+\alias{ggml_graph_compute}
+\alias{ggml_graph_reset}
 \title{Graphs of ggml tensors, and their gradients}
+\usage{
+ggml_build_forward_expand(ctx, tensor)
+ggml_build_forward(ctx, tensor)
+ggml_build_backward(ctx, graph)
+ggml_graph_get_grad(graph, tensor)
+ggml_graph_n_nodes(graph)
+ggml_graph_node(graph, i)
+ggml_graph_get_tensor(graph, name)
+ggml_graph_compute(ctx, graph)
+ggml_graph_reset(graph)
+}
 \arguments{
 \item{ctx}{A context. To add a result to a graph, give that graph to
 \code{ggml_build_forward_expand()} instead.}
@@ -22,6 +42,20 @@ As described for each function.
 A graph holds the ops that a result depends on. Its first compute compiles them into one fused
 program, which later computes and equal graphs reuse. Set the inputs again between computes.
 }
+\section{Functions}{
+
+\itemize{
+\item \code{ggml_build_forward_expand()}, \code{ggml_build_forward()}: the graph that gives \code{tensor}.
+\item \code{ggml_build_backward()}: a graph that also finds the gradient of the sum of the last result, for each tensor marked by \code{\link[=ggml_set_param]{ggml_set_param()}}. Each compute replaces the gradients.
+\item \code{ggml_graph_get_grad()}: the tensor that receives a parameter's gradient.
+\item \code{ggml_graph_n_nodes()}: the number of ops, views included.
+\item \code{ggml_graph_node()}: one of them.
+\item \code{ggml_graph_get_tensor()}: the first tensor of that name, or \code{NULL}.
+\item \code{ggml_graph_compute()}: runs it on the CPU.
+\item \code{ggml_graph_reset()}: sets its gradients to zero.
+}
+}
+
 \examples{
 ctx <- ggml_init()
 x <- ggml_set_param(ggml_new_f32(ctx, 3))

@@ -2,7 +2,54 @@
 % Please edit documentation in R/context-ops.R
 \name{ggml_images}
 \alias{ggml_images}
+\alias{ggml_conv_1d_dw}
+\alias{ggml_conv_1d_1s}
+\alias{ggml_conv_1d_2s}
+\alias{ggml_conv_transpose_1d}
+\alias{ggml_conv_2d_direct}
+\alias{ggml_conv_2d_dw}
+\alias{ggml_conv_2d_dw_direct}
+\alias{ggml_conv_transpose_2d_p0}
+\alias{ggml_im2col}
+\alias{ggml_pool_1d}
+\alias{ggml_pool_2d}
+\alias{ggml_upscale}
+\alias{ggml_win_part}
+\alias{ggml_win_unpart}
+\alias{ggml_get_rel_pos}
+\alias{ggml_add_rel_pos}
+\alias{GGML_OP_POOL_MAX}
+\alias{GGML_OP_POOL_AVG}
+\alias{GGML_SCALE_MODE_NEAREST}
+\alias{GGML_SCALE_MODE_BILINEAR}
+\alias{GGML_SCALE_MODE_BICUBIC}
 \title{Convolutions and image ops for ggml tensors}
+\usage{
+ggml_conv_1d_dw(ctx, a, b, s0 = 1L, p0 = 0L, d0 = 1L)
+ggml_conv_1d_1s(ctx, a, b)
+ggml_conv_1d_2s(ctx, a, b)
+ggml_conv_transpose_1d(ctx, a, b, s0 = 1L, p0 = 0L, d0 = 1L)
+ggml_conv_2d_direct(ctx, a, b, s0 = 1L, s1 = 1L, p0 = 0L, p1 = 0L,
+  d0 = 1L, d1 = 1L)
+ggml_conv_2d_dw(ctx, a, b, s0 = 1L, s1 = 1L, p0 = 0L, p1 = 0L,
+  d0 = 1L, d1 = 1L)
+ggml_conv_2d_dw_direct(ctx, a, b, s0 = 1L, s1 = 1L, p0 = 0L, p1 = 0L,
+  d0 = 1L, d1 = 1L)
+ggml_conv_transpose_2d_p0(ctx, a, b, stride = 1L)
+ggml_im2col(ctx, a, b, s0, s1, p0, p1, d0, d1, is_2D = TRUE, dst_type = GGML_TYPE_F16)
+ggml_pool_1d(ctx, a, op, k0, s0 = k0, p0 = 0L)
+ggml_pool_2d(ctx, a, op, k0, k1, s0 = k0, s1 = k1, p0 = 0, p1 = 0)
+ggml_upscale(ctx, a, scale_factor, mode = 0L)
+ggml_win_part(ctx, a, w)
+ggml_win_unpart(ctx, a, w0, h0, w)
+ggml_get_rel_pos(ctx, a, qh, kh)
+ggml_add_rel_pos(ctx, a, pw, ph)
+GGML_OP_POOL_MAX
+GGML_OP_POOL_AVG
+GGML_SCALE_MODE_NEAREST
+GGML_SCALE_MODE_BILINEAR
+GGML_SCALE_MODE_BICUBIC
+}
 \arguments{
 \item{ctx}{A context.}
 
@@ -37,6 +84,27 @@ These record ops, as in \link{ggml_arithmetic}. Images are (width, height, chann
 \code{ggml_conv_2d(ctx, a, b, s0 = 1, s1 = 1, p0 = 0, p1 = 0, d0 = 1, d1 = 1)} are ops when given a
 context, and otherwise make layers for \code{\link[=ggml_apply]{ggml_apply()}}.
 }
+\section{Functions}{
+
+\itemize{
+\item \code{ggml_conv_1d()}: the kernel is (taps, channels, filters).
+\item \code{ggml_conv_1d_dw()}: each channel has its own kernel: (taps, 1, channels).
+\item \code{ggml_conv_1d_1s()}, \code{ggml_conv_1d_2s()}: strides of 1 and 2, padded by half the kernel.
+\item \code{ggml_conv_transpose_1d()}: the kernel is (taps, filters, channels).
+\item \code{ggml_conv_2d()}, \code{ggml_conv_2d_direct()}: with (width, height, channels, filters).
+\item \code{ggml_conv_2d_dw()}, \code{ggml_conv_2d_dw_direct()}: with (width, height, 1, channels).
+\item \code{ggml_conv_transpose_2d_p0()}: with (width, height, filters, channels).
+\item \code{ggml_im2col()}: a row for each window of \code{b} that the kernel \code{a} would read.
+\item \code{ggml_pool_1d()}: pools each row. An average counts padding.
+\item \code{ggml_pool_2d()}: pools each matrix.
+\item \code{ggml_upscale()}: enlarges the first two axes.
+\item \code{ggml_win_part()}: cuts (channels, width, height) into square windows, padding them.
+\item \code{ggml_win_unpart()}: puts them together again.
+\item \code{ggml_get_rel_pos()}: the row of \code{a} for each key's distance from each query.
+\item \code{ggml_add_rel_pos()}: adds both terms to scores (side * side, width * height, n).
+}
+}
+
 \examples{
 ctx <- ggml_init()
 sums <- ggml_conv_1d(ctx, ggml_arange(ctx, 1, 3), ggml_arange(ctx, 0, 5))

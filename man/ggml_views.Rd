@@ -2,7 +2,69 @@
 % Please edit documentation in R/context-ops.R
 \name{ggml_views}
 \alias{ggml_views}
+\alias{ggml_view_tensor}
+\alias{ggml_view_1d}
+\alias{ggml_view_2d}
+\alias{ggml_view_3d}
+\alias{ggml_view_4d}
+\alias{ggml_view_5d}
+\alias{ggml_reshape_1d}
+\alias{ggml_reshape_2d}
+\alias{ggml_reshape_3d}
+\alias{ggml_reshape_4d}
+\alias{ggml_permute}
+\alias{ggml_transpose}
+\alias{ggml_cont}
+\alias{ggml_dup}
+\alias{ggml_dup_inplace}
+\alias{ggml_cpy}
+\alias{ggml_set}
+\alias{ggml_set_2d}
+\alias{ggml_set_1d}
+\alias{ggml_repeat}
+\alias{ggml_repeat_5d}
+\alias{ggml_repeat_back}
+\alias{ggml_concat}
+\alias{ggml_pad}
+\alias{ggml_pad_reflect_1d}
+\alias{ggml_roll}
+\alias{ggml_diag}
+\alias{ggml_get_rows}
+\alias{ggml_get_rows_back}
+\alias{ggml_arange}
 \title{Views and rearrangements of ggml tensors}
+\usage{
+ggml_view_tensor(ctx, src)
+ggml_view_1d(ctx, a, ne0, offset = 0)
+ggml_view_2d(ctx, a, ne0, ne1, nb1, offset = 0)
+ggml_view_3d(ctx, a, ne0, ne1, ne2, nb1, nb2, offset = 0)
+ggml_view_4d(ctx, a, ne0, ne1, ne2, ne3, nb1, nb2, nb3, offset = 0)
+ggml_view_5d(ctx, a, ne0, ne1, ne2, ne3, ne4, nb1, nb2, nb3, nb4, offset = 0)
+ggml_reshape_1d(ctx, a, ne0)
+ggml_reshape_2d(ctx, a, ne0, ne1)
+ggml_reshape_3d(ctx, a, ne0, ne1, ne2)
+ggml_reshape_4d(ctx, a, ne0, ne1, ne2, ne3)
+ggml_permute(ctx, a, axis0, axis1, axis2, axis3)
+ggml_transpose(ctx, a)
+ggml_cont(ctx, a)
+ggml_dup(ctx, a)
+ggml_dup_inplace(ctx, a)
+ggml_cpy(ctx, a, b)
+ggml_set(ctx, a, b, nb1, nb2, nb3, offset)
+ggml_set_2d(ctx, a, b, nb1, offset)
+ggml_set_1d(ctx, a, b, offset)
+ggml_repeat(ctx, a, b)
+ggml_repeat_5d(ctx, a, ne0, ne1, ne2, ne3, ne4)
+ggml_repeat_back(ctx, a, b)
+ggml_concat(ctx, a, b, dim = 0)
+ggml_pad(ctx, a, p0 = 0L, p1 = 0L, p2 = 0L, p3 = 0L)
+ggml_pad_reflect_1d(ctx, a, p0, p1)
+ggml_roll(ctx, a, shift0 = 0L, shift1 = 0L, shift2 = 0L, shift3 = 0L)
+ggml_diag(ctx, a)
+ggml_get_rows(ctx, a, b)
+ggml_get_rows_back(ctx, a, b, c)
+ggml_arange(ctx, start, stop, step = 1)
+}
 \arguments{
 \item{ctx}{A context.}
 
@@ -29,6 +91,40 @@ A tensor. An index out of range is an error when the graph is computed.
 A view shares its source's memory, so writing to either changes both. Its \code{offset} counts from
 the start of \code{a}, and it must stay inside the memory that \code{a} belongs to. The other ops copy.
 }
+\section{Functions}{
+
+\itemize{
+\item \code{ggml_view_tensor()}: a view of it all.
+\item \code{ggml_view_1d()}: a view of consecutive elements.
+\item \code{ggml_view_2d()}: a view of rows.
+\item \code{ggml_view_3d()}: a view with three axes.
+\item \code{ggml_view_4d()}: with four.
+\item \code{ggml_view_5d()}: with five.
+\item \code{ggml_reshape_1d()}: a contiguous tensor viewed as a vector.
+\item \code{ggml_reshape_2d()}: as a matrix.
+\item \code{ggml_reshape_3d()}: with three axes.
+\item \code{ggml_reshape_4d()}: with four.
+\item \code{ggml_permute()}: a view with the axes moved.
+\item \code{ggml_transpose()}: a view with the first two axes swapped.
+\item \code{ggml_cont()}, \code{ggml_dup()}: a contiguous copy.
+\item \code{ggml_cpy()}: writes \code{a} into \code{b}, in the type of \code{b}, and gives a view of \code{b}.
+\item \code{ggml_set()}: a copy of \code{a} with \code{b} put at these strides.
+\item \code{ggml_set_2d()}: the same, with the later strides of \code{a}.
+\item \code{ggml_set_1d()}: the same, with all the strides of \code{a}.
+\item \code{ggml_repeat()}: repeats \code{a} to the shape of \code{b}.
+\item \code{ggml_repeat_5d()}: repeats it to the given shape.
+\item \code{ggml_repeat_back()}: sums the repeats in \code{a} down to the shape of \code{b}.
+\item \code{ggml_concat()}: joins along an axis.
+\item \code{ggml_pad()}: adds zeros at the end of each axis.
+\item \code{ggml_pad_reflect_1d()}: mirrors each row before its start and after its end.
+\item \code{ggml_roll()}: shifts in a circle.
+\item \code{ggml_diag()}: a diagonal matrix from each (n, 1).
+\item \code{ggml_get_rows()}: the rows at the i32 indices \code{b}, which has a row for each matrix.
+\item \code{ggml_get_rows_back()}: adds the rows of \code{a} at \code{b}, into zeros shaped like \code{c}.
+\item \code{ggml_arange()}: an f32 sequence.
+}
+}
+
 \examples{
 ctx <- ggml_init()
 a <- ggml_new_tensor_2d(ctx, GGML_TYPE_F32, 3, 2)

@@ -68,8 +68,7 @@ Updater::Updater(Context& context, const Settings& settings,
   for (const auto& [parameter, gradient] : gradients) {
     std::vector<Source> sources{{"a", parameter}, {"controls", controls_}, {"gradient", gradient}};
     for (int slot = 0; slot < slots; ++slot) {
-      sources.push_back(
-          {side_written, state_.emplace_back(context.tensor(gradient->dtype(), gradient->ne))});
+      sources.push_back({side_written, context.tensor(gradient->dtype(), gradient->ne)});
     }
     graph_->expand(record(context, *find_operation("opt_step"), std::move(sources), settings));
   }
@@ -79,12 +78,6 @@ void Updater::step(double learning_rate, const Placement& placement) {
   graph_->require_live();
   write_elements(*controls_, 0, Optimizer(settings_).controls(learning_rate, ++steps_));
   graph_->compute(placement);
-}
-
-void Updater::reset() {
-  controls_->require_live();
-  for (const TensorPtr& tensor : state_) fill(*tensor, 0);
-  steps_ = 0;
 }
 
 }  // namespace kiln::context

@@ -15,12 +15,10 @@ class Updater {
   Updater(Context& context, const Settings& settings,
           const std::vector<std::pair<TensorPtr, TensorPtr>>& gradients);
   void step(double learning_rate, const Placement& placement);
-  void reset();
 
  private:
   Settings settings_;
   std::shared_ptr<ComputeGraph> graph_;
-  std::vector<TensorPtr> state_;
   TensorPtr controls_;
   Index steps_ = 0;
 };

@@ -149,31 +149,6 @@ void add_gradient_handlers(Handlers& handlers) {
     return R_NilValue;
   };
   handlers["minimize"] = minimum_of;
-  KILN_HANDLER("graph_parameters") {
-    const auto& pairs = request.graph().gradients;
-    const cpp11::sexp list = cpp11::safe[Rf_allocVector](VECSXP, count(pairs));
-    for (int i = 0; i < count(pairs); ++i) SET_VECTOR_ELT(list, i, tensor_handle(pairs[i].first));
-    return list;
-  };
-  // `args` are the parameters, then their gradients.
-  KILN_HANDLER("updater") {
-    const int parameters = count(request.sources) / 2;
-    std::vector<std::pair<TensorPtr, TensorPtr>> pairs;
-    pairs.reserve(parameters);
-    for (int i = 0; i < parameters; ++i)
-      pairs.emplace_back(request.sources[i].tensor, request.sources[parameters + i].tensor);
-    return context_handle(
-        std::make_shared<context::Updater>(request.context(), request.settings, pairs), "updater");
-  };
-  KILN_HANDLER("updater_step") {
-    request.object<context::Updater>("updater", "updater")
-        .step(request.given().number("rate"), placement_in(request));
-    return R_NilValue;
-  };
-  KILN_HANDLER("updater_reset") {
-    request.object<context::Updater>("updater", "updater").reset();
-    return R_NilValue;
-  };
 }
 
 }  // namespace
