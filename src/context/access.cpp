@@ -3,13 +3,10 @@
 #include <cmath>
 #include <cstring>
 
-#include "compile/execution.h"
-#include "cpu/cpu_device.h"
+#include "context/halves.h"
 
 namespace kiln::context {
 namespace {
-
-constexpr Index chunk_elements = 1024;
 
 void require_range(const Tensor& tensor, Index first, Index length) {
   if (first < 0 || first + length > tensor.elements()) {
@@ -18,7 +15,7 @@ void require_range(const Tensor& tensor, Index first, Index length) {
   }
 }
 
-// Calls visit(byte offset, stride, elements done, length) for runs of at most a chunk.
+// Calls visit(byte offset, stride, elements done, length) for each evenly spaced run.
 template <class Visit>
 void for_each_run(const Tensor& tensor, Index first, Index total, const Visit& visit) {
   const bool dense = tensor.is_contiguous();
@@ -27,7 +24,7 @@ void for_each_run(const Tensor& tensor, Index first, Index total, const Visit& v
   for (Index done = 0; done < total;) {
     Index offset = tensor.offset;
     Index rest = first + done;
-    const Index length = std::min({row - rest % row, total - done, chunk_elements});
+    const Index length = std::min(row - rest % row, total - done);
     for (int axis = 0; axis < count(tensor.ne); ++axis) {
       offset += rest % tensor.ne[axis] * tensor.nb[axis];
       rest /= tensor.ne[axis];
@@ -36,34 +33,6 @@ void for_each_run(const Tensor& tensor, Index first, Index total, const Visit& v
     done += length;
   }
 }
-
-// Converts a chunk of 16-bit floats to or from f32 with the engine's own kernel.
-class HalfConverter {
- public:
-  HalfConverter(DType from, DType to)
-      : input_(chunk_elements * 4),
-        output_(chunk_elements * 4),
-        execution_(
-            cached_program(cpu_device(), text("context cast ", name_of(from), name_of(to)),
-                           [&] {
-                             Graph graph;
-                             graph.output(cast(graph.argument({from, {chunk_elements}}), to));
-                             return compile(graph, cpu_device());
-                           }),
-            {{input_.host_view.get()}, {output_.host_view.get()}}) {
-    std::memset(input_.host.data(), 0, chunk_elements * 4);
-  }
-  std::byte* input() const { return input_.host.data(); }
-  const std::byte* convert() {
-    execution_.run();
-    return output_.host.data();
-  }
-
- private:
-  Block input_;
-  Block output_;
-  Execution execution_;
-};
 
 template <class From, class To>
 void copy_run(const void* from, Index from_stride, void* to, Index to_stride, Index length) {
@@ -81,15 +50,14 @@ void read_elements(const Tensor& tensor, Index first, std::span<double> numbers)
   require_range(tensor, first, std::ssize(numbers));
   const std::byte* data = tensor.storage->current()->host.data();
   const DType dtype = tensor.dtype();
-  std::optional<HalfConverter> halves;
-  if (size_of(dtype) == 2) halves.emplace(dtype, DType::f32);
   for_each_run(tensor, first, std::ssize(numbers), [&](Index at, Index step, Index done, Index n) {
     double* to = numbers.data() + done;
     if (dtype == DType::f32) return copy_run<float, double>(data + at, step, to, 8, n);
     if (dtype == DType::f64) return copy_run<double, double>(data + at, step, to, 8, n);
     if (dtype == DType::i32) return copy_run<std::int32_t, double>(data + at, step, to, 8, n);
-    copy_run<std::uint16_t, std::uint16_t>(data + at, step, halves->input(), 2, n);
-    copy_run<float, double>(halves->convert(), 4, to, 8, n);
+    for (Index i = 0; i < n; ++i) {
+      to[i] = decode_half(*reinterpret_cast<const std::uint16_t*>(data + at + i * step), dtype);
+    }
   });
 }
 
@@ -100,8 +68,6 @@ void write_elements(const Tensor& tensor, Index first, std::span<const double> n
   if (dtype == DType::i32 && !std::ranges::all_of(numbers, is_integer)) {
     fail(ErrorKind::value, "An i32 tensor takes only whole numbers of 32 bits, and no NA.");
   }
-  std::optional<HalfConverter> halves;
-  if (size_of(dtype) == 2) halves.emplace(DType::f32, dtype);
   std::byte* data = tensor.storage->writable(
       tensor.is_contiguous() && std::ssize(numbers) == element_count(tensor.storage->type.shape));
   for_each_run(tensor, first, std::ssize(numbers), [&](Index at, Index step, Index done, Index n) {
@@ -109,8 +75,9 @@ void write_elements(const Tensor& tensor, Index first, std::span<const double> n
     if (dtype == DType::f32) return copy_run<double, float>(from, 8, data + at, step, n);
     if (dtype == DType::f64) return copy_run<double, double>(from, 8, data + at, step, n);
     if (dtype == DType::i32) return copy_run<double, std::int32_t>(from, 8, data + at, step, n);
-    copy_run<double, float>(from, 8, halves->input(), 4, n);
-    copy_run<std::uint16_t, std::uint16_t>(halves->convert(), 2, data + at, step, n);
+    for (Index i = 0; i < n; ++i) {
+      *reinterpret_cast<std::uint16_t*>(data + at + i * step) = encode_half(from[i], dtype);
+    }
   });
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "context/halves.h"
 #include "context/operation.h"
 #include "core/thread_pool.h"
 
@@ -169,7 +170,7 @@ Value custom(Call& call, bool in_place) {
                : TensorType{call.dtype("type"), reversed(standard_ne(call.wholes("ne", 1)))};
   Values inputs;
   for (int i = 0; i < count(call.values); ++i)
-    inputs.push_back(cast(call.values[i], call.sources[i].tensor->dtype()));
+    inputs.push_back(converted(call.values[i], call.sources[i].tensor->dtype()));
   call.require(
       count(type.shape) == 4 && std::ranges::all_of(inputs, [](Value x) { return x.rank() == 4; }),
       "A custom op takes at most four axes");

@@ -1,5 +1,6 @@
 #include "context/segment.h"
 
+#include "context/halves.h"
 #include "cpu/cpu_device.h"
 
 namespace kiln::context {
@@ -157,13 +158,13 @@ std::shared_ptr<const Lowered> Segment::lower(std::string key) const {
   Values versions(slots_.size());
   for (int i = 0; i < count(slots_); ++i) {
     const TensorType& type = slots_[i].tensor->storage->type;
-    if (slots_[i].read) versions[i] = cast(graph.argument(type), working_dtype(type.dtype));
+    if (slots_[i].read) versions[i] = converted(graph.argument(type), working_dtype(type.dtype));
   }
   const auto version = [&](const Tensor& x) -> Value& {
     return versions[slot_numbers_.at(x.storage.get())];
   };
   const auto write = [&](const Tensor& x, Value value) {
-    value = cast(cast(reshape(value, reversed(x.ne)), x.dtype()), working_dtype(x.dtype()));
+    value = reshape(as_stored(value, x.dtype()), reversed(x.ne));
     version(x) = owns_storage(x) ? value : write_view(version(x), x.layout(), value);
   };
   std::vector<IndexCheck> checks;
@@ -177,7 +178,7 @@ std::shared_ptr<const Lowered> Segment::lower(std::string key) const {
       write(*node->sources[source].tensor, value);
   }
   for (int i = 0; i < count(slots_); ++i) {
-    lowered->finals.push_back(cast(versions[i], slots_[i].tensor->dtype()).id);
+    lowered->finals.push_back(converted(versions[i], slots_[i].tensor->dtype()).id);
   }
   Values excesses;
   for (const IndexCheck& check : checks) {
