@@ -15,7 +15,8 @@ define_context_page <- function(page, ..., quiet = FALSE, home = parent.frame())
     for (name in names) {
       body <- call("cpp_context_call", name, arguments)
       wrapper <- call("function", formals, if (quiet) call("invisible", body) else body)
-      home[[paste0(if (name %in% context_shared_names) "op_" else "ggml_", name)]] <- eval(wrapper, home)
+      prefix <- if (name %in% context_shared_names) "op_" else "ggml_"
+      home[[paste0(prefix, name)]] <- eval(wrapper, home)
     }
     entry <- list(names = names, row = rows[[label]])
     context_pages[[page]] <- c(context_pages[[page]], list(entry))

@@ -40,7 +40,7 @@ that would finish a hundred runs sooner.}
 \code{vignette("onnx")}, and \code{\link[=onnx_operators]{onnx_operators()}} for what is supported.
 }
 \details{
-A model is compiled once for each set of input shapes, and the programs share its weights. It
+A model is compiled once for each set of input shapes, and all share one copy of the weights. It
 needs its files no more once it is loaded, and survives \code{\link[=saveRDS]{saveRDS()}}, forks and socket clusters.
 }
 \section{Array order}{

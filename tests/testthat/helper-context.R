@@ -146,7 +146,9 @@ movement_cases <- function() {
     op_case("get_rows", tabulated(c(4, 5, 2, 2), function(i, j, k, l) {
       x[i, ids[j, k, l] + 1, k, l]
     }), x, ids),
-    op_case("get_rows_back", rows %*% outer(ids[1:5], 0:2, `==`), rows, array(ids[1:5]), rows[, 1:3])
+    op_case(
+      "get_rows_back", rows %*% outer(ids[1:5], 0:2, `==`), rows, array(ids[1:5]), rows[, 1:3]
+    )
   )
 }
 
@@ -173,7 +175,9 @@ rope_cases <- function() {
   yarn <- function(p, token) plain(p, token) / factors[p + 1] * c(1, 0.75, 0.5, 0.5)[p + 1]
   multi <- function(mode, dims, streams, powers) {
     turn <- function(p, token) four[token, streams[p + 1]] * 10000^(-2 * powers[p + 1] / dims)
-    op_case("rope_multi", rotated(x, 6, TRUE, turn), x, array(four), NULL, dims, c(2, 2, 1, 1), mode)
+    op_case(
+      "rope_multi", rotated(x, 6, TRUE, turn), x, array(four), NULL, dims, c(2, 2, 1, 1), mode
+    )
   }
   list(
     op_case("rope", rotated(x, 4, FALSE, plain), x, at, 8),
@@ -261,12 +265,16 @@ convolution_cases <- function() {
       op_case("conv_1d", line(2, both, 3), w[, 1, , ], x[, 1, , ], 2, 1),
       op_case("conv_1d_1s", line(1, both, 3), w[, 1, , ], x[, 1, , ]),
       op_case("conv_1d_2s", line(2, both, 3), w[, 1, , ], x[, 1, , ]),
-      op_case("conv_1d_dw", line(1, identity, 2), array(own[, 1, , ], c(3, 1, 2)), x[, 1, , ], 1, 1),
+      op_case(
+        "conv_1d_dw", line(1, identity, 2), array(own[, 1, , ], c(3, 1, 2)), x[, 1, , ], 1, 1
+      ),
       op_case("conv_transpose_2d_p0", spread(x, back, 2), back, x, 2),
       op_case("conv_transpose_1d", spread_line[2:14, 1, , ], back[, 1, , ], x[, 1, , ], 2, 1),
       op_case("im2col", columns, w, x, 2, 1, 1, 0, 1, 2, TRUE, GGML_TYPE_F32),
-      op_case("im2col", array(c(1, 2, 2, 3), c(2, 2)), array(0, 2), array(c(1, 2, 3)), 1, 0, 0, 0, 1,
-              0, FALSE)
+      op_case(
+        "im2col", array(c(1, 2, 2, 3), c(2, 2)), array(0, 2), array(c(1, 2, 3)),
+        1, 0, 0, 0, 1, 0, FALSE
+      )
     )
   )
 }
@@ -274,12 +282,15 @@ convolution_cases <- function() {
 image_cases <- function() {
   x <- random_array(5, 4, 2, 2)
   pooled <- function(f, outside) {
-    tabulated(c(3, 2, 2, 2), function(i, j, k, n) f(patch(x, 2 * i - 2:0, 2 * j - 1:0, k, n, outside)))
+    tabulated(
+      c(3, 2, 2, 2), function(i, j, k, n) f(patch(x, 2 * i - 2:0, 2 * j - 1:0, k, n, outside))
+    )
   }
   enlarged <- function(kernel) {
     weights <- function(n) {
       taps <- -1:(n + 2)
-      kernel(abs(outer((1:(2 * n) + 0.5) / 2, taps, `-`))) %*% outer(pmin(pmax(taps, 1), n), 1:n, `==`)
+      distances <- abs(outer((1:(2 * n) + 0.5) / 2, taps, `-`))
+      kernel(distances) %*% outer(pmin(pmax(taps, 1), n), 1:n, `==`)
     }
     array(apply(x, 3:4, function(m) weights(5) %*% m %*% t(weights(4))), c(10, 8, 2, 2))
   }
@@ -303,8 +314,12 @@ image_cases <- function() {
     op_case("upscale", enlarged(function(d) pmax(1 - d, 0)), x, 2, GGML_SCALE_MODE_BILINEAR),
     op_case("upscale", enlarged(cubic), x, 2, GGML_SCALE_MODE_BICUBIC),
     op_case("win_part", windows, image, 2), op_case("win_unpart", image, windows, 3, 4, 2),
-    op_case("get_rel_pos", tabulated(c(2, 3, 3), function(i, k, q, n) table[i, q - k + 3]), table, 3, 3),
-    op_case("add_rel_pos", scores + c(pw[c(1, 2, 1, 2), , , ] + ph[c(1, 1, 2, 2), , , ]), scores, pw, ph)
+    op_case(
+      "get_rel_pos", tabulated(c(2, 3, 3), function(i, k, q, n) table[i, q - k + 3]), table, 3, 3
+    ),
+    op_case(
+      "add_rel_pos", scores + c(pw[c(1, 2, 1, 2), , , ] + ph[c(1, 1, 2, 2), , , ]), scores, pw, ph
+    )
   )
 }
 
@@ -327,8 +342,8 @@ case_holds <- function(case, backend, permuted, suffix = "") {
   }
   expected <- case$expected
   shape <- c(dim(expected) %||% length(expected), 1, 1, 1)[seq_along(dim(actual))]
-  all(dim(actual) == shape) &&
-    isTRUE(all(c(actual) == c(expected) | abs(c(actual) - c(expected)) < 5e-5 * (1 + abs(c(expected)))))
+  error <- abs(c(actual) - c(expected)) / (1 + abs(c(expected)))
+  all(dim(actual) == shape) && isTRUE(all(c(actual) == c(expected) | error < 5e-5))
 }
 
 failing_cases <- function(cases, backend, permuted, suffix = "") {

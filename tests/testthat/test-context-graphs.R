@@ -108,7 +108,9 @@ test_that("the built-in custom ops match their definitions", {
   ctx <- local_context()
   x <- random_array(4, 5)
   a <- as_ggml(ctx, x)
-  expect_close(c(computed(ctx, ggml_custom(ctx, "row_median", list(a), c(1, 5)))), apply(x, 2, median))
+  expect_close(
+    c(computed(ctx, ggml_custom(ctx, "row_median", list(a), c(1, 5)))), apply(x, 2, median)
+  )
   reversed <- ggml_custom(ctx, "row_permute", list(a, as_ggml(ctx, 3:0)), c(4, 5), n_tasks = 1)
   expect_close(c(computed(ctx, reversed)), c(x[4:1, ]))
   computed(ctx, ggml_custom_inplace(ctx, a, "clip_inplace", list(as_ggml(ctx, c(0, 1)))))
@@ -120,7 +122,8 @@ test_that("the built-in custom ops match their definitions", {
 test_that("a package registers a custom op with a gradient", {
   skip_on_cran()
   lib <- withr::local_tempdir()
-  file.copy(system.file("examples", "cube", package = "kiln"), folder <- withr::local_tempdir(), recursive = TRUE)
+  folder <- withr::local_tempdir()
+  file.copy(system.file("examples", "cube", package = "kiln"), folder, recursive = TRUE)
   callr::rcmd("INSTALL", c("-l", lib, file.path(folder, "cube")), fail_on_status = TRUE)
   loadNamespace("cube", lib)
   ctx <- local_context()
@@ -128,7 +131,9 @@ test_that("a package registers a custom op with a gradient", {
   y <- ggml_custom(ctx, "cube", list(x), 3)
   backward <- ggml_build_backward(ctx, ggml_build_forward(ctx, y))
   ggml_graph_compute(ctx, backward)
-  expect_equal(c(ggml_get_f32(y), ggml_get_f32(ggml_graph_get_grad(backward, x))), c(1, 8, 27, 3, 12, 27))
+  expect_equal(
+    c(ggml_get_f32(y), ggml_get_f32(ggml_graph_get_grad(backward, x))), c(1, 8, 27, 3, 12, 27)
+  )
   unloadNamespace("cube")
   expect_false("cube" %in% ggml_custom_ops())
   expect_kiln_error(ggml_graph_compute(ctx, backward), "argument", "cube")
@@ -153,7 +158,9 @@ test_that("back ends, buffers and schedulers work on the CPU", {
   sched <- ggml_backend_sched_new(list(cpu))
   expect_true(ggml_backend_sched_reserve(sched, graph))
   ggml_backend_sched_graph_compute(sched, graph)
-  expect_equal(c(ggml_backend_tensor_get_f32_first(y), ggml_backend_sched_get_n_splits(sched)), c(3, 1))
+  expect_equal(
+    c(ggml_backend_tensor_get_f32_first(y), ggml_backend_sched_get_n_splits(sched)), c(3, 1)
+  )
   expect_identical(ggml_backend_sched_get_backend(sched), cpu)
   ggml_backend_sched_free(sched)
   expect_kiln_error(ggml_backend_sched_reset(sched), "argument", "freed")

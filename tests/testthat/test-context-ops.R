@@ -30,9 +30,11 @@ test_that("views with any strides read and write the elements that they address"
     at <- c(1 + offset + (arrayInd(seq_len(prod(ne)), ne) - 1) %*% strides)
     x <- sample(240) + if (trial %% 2) 0 else 0L
     a <- as_ggml(ctx, x)
-    view <- do.call(paste0("ggml_view_", rank, "d"), c(ctx, a, as.list(4^(seq_len(2 * rank) > rank) *
-      c(ne, strides[-1], offset))))
-    expect_equal(cbind(ggml_get_f32(view), c(computed(ctx, ggml_cont(ctx, view)))), cbind(x[at], x[at]))
+    sizes <- as.list(c(ne, 4 * strides[-1], 4 * offset))
+    view <- do.call(paste0("ggml_view_", rank, "d"), c(ctx, a, sizes))
+    expect_equal(
+      cbind(ggml_get_f32(view), c(computed(ctx, ggml_cont(ctx, view)))), cbind(x[at], x[at])
+    )
     write <- tryCatch(ggml_cpy(ctx, as_ggml(ctx, -at), view), kiln_error_shape = function(e) NULL)
     if (!is.null(write)) {
       computed(ctx, write)
@@ -53,11 +55,15 @@ test_that("reshapes keep the order of a contiguous tensor", {
 
 test_that("random calls give a result or a classed error", {
   withr::local_seed(2)
-  rows <- unlist(mget(c("arithmetic", "views", "attention", "images", "elements"), context_pages), FALSE)
+  rows <- unlist(
+    mget(c("arithmetic", "views", "attention", "images", "elements"), context_pages), FALSE
+  )
   names <- setdiff(unlist(lapply(rows, `[[`, "names")), context_shared_names)
   gone <- ggml_with_temp_ctx(0, ggml_new_f32(ctx, 1))
   odd <- list(NULL, NA, -1, 0.5, Inf, 1e300, "a", list(), 1:2, gone, sum, raw(3))
-  takes_tensor <- c("a", "b", "c", "as", "ids", "q", "v", "mask", "pw", "ph", "src", "dst", "tensor")
+  takes_tensor <- c(
+    "a", "b", "c", "as", "ids", "q", "v", "mask", "pw", "ph", "src", "dst", "tensor"
+  )
   results <- 0
   for (round in 1:40) {
     ctx <- local_context()
@@ -84,4 +90,12 @@ test_that("random calls give a result or a classed error", {
     }
   }
   expect_gt(results, 1000)
+})
+
+test_that("the convolutions that are also layers take named arguments, and leaky_relu its flag", {
+  ctx <- local_context()
+  x <- as_ggml(ctx, c(-1, 2, 3))
+  expect_equal(c(computed(ctx, ggml_conv_1d(b = x, a = x, ctx = ctx, p0 = 1))), c(4, 14, 4))
+  computed(ctx, ggml_leaky_relu(ctx, x, 0.5, inplace = TRUE))
+  expect_equal(ggml_get_f32(x), c(-0.5, 2, 3))
 })

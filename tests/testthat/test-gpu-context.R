@@ -4,7 +4,9 @@ backend <- ggml_backend_init_by_name(gpu)
 test_that("a sample of ops match their definitions on a GPU", {
   cases <- Filter(function(case) case$op != "count_equal", op_cases())
   every <- as.integer(Sys.getenv("KILN_TEST_EVERY", "16"))
-  expect_identical(on_gpu(failing_cases(rev(cases)[seq(1, length(cases), every)], backend, TRUE)), character())
+  expect_identical(
+    on_gpu(failing_cases(rev(cases)[seq(1, length(cases), every)], backend, TRUE)), character()
+  )
 })
 
 test_that("a scheduler gives custom ops to the CPU", {
@@ -15,10 +17,14 @@ test_that("a scheduler gives custom ops to the CPU", {
   graph <- ggml_build_forward(ctx, y)
   expect_kiln_error(ggml_backend_graph_compute(backend, graph), "device")
   sched <- ggml_backend_sched_new(list(backend))
-  counts <- function() c(ggml_backend_sched_get_n_splits(sched), ggml_backend_sched_get_n_copies(sched))
+  counts <- function() {
+    c(ggml_backend_sched_get_n_splits(sched), ggml_backend_sched_get_n_copies(sched))
+  }
   on_gpu(ggml_backend_sched_graph_compute(sched, graph))
   expect_equal(c(ggml_get_f32(y), counts()), c(-4, 3, 2))
-  ggml_backend_sched_set_tensor_backend(sched, y, ggml_backend_sched_get_tensor_backend(sched, middle))
+  ggml_backend_sched_set_tensor_backend(
+    sched, y, ggml_backend_sched_get_tensor_backend(sched, middle)
+  )
   ggml_set_f32(x, c(3, 4, 0))
   ggml_backend_sched_graph_compute(sched, graph)
   expect_equal(c(ggml_get_f32(y), counts()), c(-9, 2, 1))
