@@ -32,10 +32,12 @@ struct ggml_tensor {
 };
 
 /* Computes share `ith` of `nth` of `dst`. It may run on any thread, so it must not call R. */
+/* NOLINTNEXTLINE(modernize-use-using) */
 typedef void (*ggml_custom_op_t)(struct ggml_tensor* dst, int ith, int nth, void* userdata);
 
 /* The same for the gradient of input number `input`, from 0. `dst` has that input's shape, and its
  * sources are the op's inputs followed by the gradient of the op's result. */
+/* NOLINTNEXTLINE(modernize-use-using) */
 typedef void (*kiln_custom_gradient_t)(struct ggml_tensor* dst, int input, int ith, int nth,
                                        void* userdata);
 

@@ -14,9 +14,9 @@ namespace {
 
 void require_types(const Graph& graph, const Limits& limits) {
   for (const Node& node : graph.nodes()) {
-    if (node.op == Op::argument || node.op == Op::cast || node.op == Op::foreign) continue;
+    const bool stores = node.op == Op::argument || node.op == Op::cast || node.op == Op::foreign;
     for (const TensorType& type : graph.output_types(node)) {
-      if (!limits.computes_in(type.dtype))
+      if (!limits.computes_in(type.dtype) && !(stores && type.dtype == DType::f64))
         fail(ErrorKind::device, "The device can't compute in ", name_of(type.dtype),
              ". Ask for \"f32\", or use another device.");
     }

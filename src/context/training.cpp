@@ -43,7 +43,7 @@ std::shared_ptr<ComputeGraph> build_backward(Context& context, const ComputeGrap
       fail(ErrorKind::argument, "A graph that overwrites a parameter has no gradient for it.");
     }
   }
-  const auto graph = ComputeGraph::make(context);
+  auto graph = ComputeGraph::make(context);
   std::vector<Source> sources{{"a", forward.results().back()}};
   for (const TensorPtr& leaf : forward.leaves()) {
     if (!leaf->is_param) continue;

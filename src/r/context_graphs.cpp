@@ -53,7 +53,7 @@ cpp11::sexp graph_listing(const Request& request) {
   std::vector<TensorPtr> all = graph.leaves();
   all.insert(all.end(), graph.nodes().begin(), graph.nodes().end());
   std::unordered_map<const context::Tensor*, Index> places;
-  const cpp11::sexp listing = cpp11::safe[Rf_allocVector](VECSXP, 3);
+  cpp11::sexp listing = cpp11::safe[Rf_allocVector](VECSXP, 3);
   for (int part = 0; part < 3; ++part)
     SET_VECTOR_ELT(listing, part, cpp11::safe[Rf_allocVector](VECSXP, count(all)));
   for (int i = 0; i < count(all); ++i) {
@@ -126,7 +126,7 @@ cpp11::sexp minimum_of(const Request& request) {
   const ScopedInterrupts interrupts(cpp11::check_user_interrupt);
   const context::Minimum found =
       context::minimize(request.pointer("f"), request.given(), placement_in(request));
-  const cpp11::sexp result = cpp11::safe[Rf_allocVector](VECSXP, 3);
+  cpp11::sexp result = cpp11::safe[Rf_allocVector](VECSXP, 3);
   SET_VECTOR_ELT(result, 0, cpp11::as_sexp(found.value));
   SET_VECTOR_ELT(result, 1, cpp11::as_sexp(static_cast<int>(found.iterations)));
   SET_VECTOR_ELT(result, 2, cpp11::as_sexp(found.status));
