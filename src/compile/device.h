@@ -18,7 +18,7 @@ struct Limits {
   Index alignment;
   // Inputs plus outputs of one launch; at least 4.
   int bindings;
-  // Without f64, doubles can still be stored and converted.
+  // Any type can be stored, and f64 can always be converted.
   std::vector<DType> dtypes;
   // Threads that may use the device at once, each with its own buffers and sequences.
   int streams = 1;

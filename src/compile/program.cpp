@@ -14,9 +14,11 @@ namespace {
 
 void require_types(const Graph& graph, const Limits& limits) {
   for (const Node& node : graph.nodes()) {
-    const bool stores = node.op == Op::argument || node.op == Op::cast || node.op == Op::foreign;
-    for (const TensorType& type : graph.output_types(node)) {
-      if (!limits.computes_in(type.dtype) && !(stores && type.dtype == DType::f64))
+    if (node.op == Op::argument || node.op == Op::foreign) continue;
+    std::vector<TensorType> types = graph.output_types(node);
+    if (node.op == Op::cast) types.push_back(graph.type(node.inputs[0]));
+    for (const TensorType& type : types) {
+      if (!limits.computes_in(type.dtype) && !(node.op == Op::cast && type.dtype == DType::f64))
         fail(ErrorKind::device, "The device can't compute in ", name_of(type.dtype),
              ". Ask for \"f32\", or use another device.");
     }
