@@ -62,7 +62,8 @@ arithmetic_cases <- function() {
     rms_norm = per_row(x, function(r) r / sqrt(mean(r^2) + 1e-5)),
     l2_norm = per_row(x, function(r) r / sqrt(sum(r^2)))
   )
-  gates <- with(unary, list(relu * y, gelu * y, silu * y, NULL, gelu_erf * y, gelu_quick * y))
+  gates <- unname(unary[c("relu", "gelu", "silu", "silu", "gelu_erf", "gelu_quick")])
+  gates <- lapply(gates, `*`, y)
   gates[[4]] <- x * plogis(1.702 * x) * (y + 1) * (abs(x) < 7) + (x >= 7) * 7 * (y + 1)
   joined <- function(a, b) array(rbind(matrix(a, 6), matrix(b, 6)), c(12, 4, 3, 2))
   root <- sqrt(tiled(per_row(x^2, mean), dim(x)) + 1e-5)
