@@ -62,7 +62,7 @@ std::optional<DeviceRecord> fastest_usable(std::vector<DeviceRecord> records) {
 }
 
 // A discrete GPU ends the search, so that no more drivers start. `problems` says why there is none.
-std::optional<DeviceRecord> best_gpu(bool doubles, std::string& problems) {
+std::optional<DeviceRecord> best_gpu(std::string& problems) {
   std::optional<DeviceRecord> best;
   for (const Backend& backend : backends) {
     std::vector<DeviceRecord> records = records_of(backend);
@@ -71,7 +71,7 @@ std::optional<DeviceRecord> best_gpu(bool doubles, std::string& problems) {
     std::erase_if(records, [&](const DeviceRecord& record) {
       if (record.description.kind == Kind::software)
         problems += text(" \"", record.name, "\" is a software driver, and is used only by name.");
-      return record.description.kind == Kind::software || (doubles && !record.description.doubles);
+      return record.description.kind == Kind::software;
     });
     std::optional<DeviceRecord> found = fastest_usable(records);
     if (found && found->description.kind == Kind::discrete) return found;
@@ -119,7 +119,7 @@ Device& find_device(const std::string& name) {
   std::string problems;
   std::optional<DeviceRecord> best;
   if (name == "gpu") {
-    best = best_gpu(false, problems);
+    best = best_gpu(problems);
   } else {
     const Backend* backend =
         std::ranges::find(backends, name.substr(0, name.find(':')), &Backend::name);
@@ -151,13 +151,10 @@ Device& quickest_device(const Workload& workload) {
       workload.flops / (60e9 * std::pow(threads, 0.75)) + workload.submissions * 10e-6;
   const double overheads = starting + workload.submissions * 20e-6 + workload.bytes / 10e9;
   if (on_cpu < overheads) return cpu_device();
-  std::string problems;
-  const std::optional<DeviceRecord> best = best_gpu(workload.doubles, problems);
+  // Only CUDA has been proven on real hardware, so the others must be asked for.
+  const std::optional<DeviceRecord> best = fastest_usable(records_of(backends[0]));
   if (!best) return cpu_device();
-  // Where the driver doesn't tell, a modest device of its kind.
-  double gflops = best->description.peak_gflops;
-  if (gflops == 0) gflops = best->description.kind == Kind::discrete ? 4000 : 400;
-  if (workload.doubles) gflops /= 16;
+  const double gflops = best->description.peak_gflops / (workload.doubles ? 16 : 1);
   return on_cpu < overheads + workload.flops / (0.25e9 * gflops) ? cpu_device()
                                                                  : open_device(best->name);
 }

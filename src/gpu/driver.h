@@ -24,7 +24,6 @@ struct Description {
   Index memory_bytes = 0;
   // In f32, without matrix units; 0 if the driver doesn't tell.
   double peak_gflops = 0;
-  bool doubles = false;
   // Why it can't be used and what to do, or empty.
   std::string problem{};
 };

@@ -277,7 +277,6 @@ Description describe(int device) {
                     .memory_bytes = static_cast<Index>(bytes),
                     .peak_gflops = 2e-6 * lanes * attribute(device, processor_count) *
                                    attribute(device, clock_kilohertz),
-                    .doubles = true,
                     .problem = load_compiler()};
   if (found.problem.empty() && architecture_for(capability) == 0) {
     found.problem =

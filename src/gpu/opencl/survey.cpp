@@ -22,8 +22,7 @@ Description describe(Handle device) {
   Description found{
       .model = text_of(device, device_name),
       .kind = number_of<Count>(device, unified_memory) != 0 ? Kind::integrated : Kind::discrete,
-      .memory_bytes = number_of<Index>(device, memory_bytes),
-      .doubles = has_doubles(device)};
+      .memory_bytes = number_of<Index>(device, memory_bytes)};
   if ((number_of<Flags>(device, device_type) & cpu_type) != 0) found.kind = Kind::software;
   std::string uuid(16, '\0');
   if (loaded.clGetDeviceInfo(device, device_uuid, uuid.size(), uuid.data(), nullptr) == 0)
