@@ -1,12 +1,11 @@
-# These run on a real GPU, or on the emulator in tests/cuda.
-skip_if_not(any(kiln_devices()$usable[-1L]), "no GPU")
+skip_without_gpu()
 withr::local_seed(34)
 
 test_that("an ONNX model runs whole on a GPU, and on the CPU in a fork", {
   path <- small_cnn()
   x <- random_array(3, 2, 6, 6)
   expected <- predict(onnx_load(path, "cpu"), x)
-  model <- onnx_load(path, "gpu")
+  model <- onnx_load(path, gpu)
   before <- sum(kiln_memory()$launches)
   expect_close(predict(model, x), expected)
   expect_gt(sum(kiln_memory()$launches), before)
