@@ -115,8 +115,12 @@ inline std::string varint(std::uint64_t number) {
 inline std::string field(int number, std::int64_t value) {
   return varint(number << 3) + varint(value);
 }
+// What comes before the bytes of a sized field.
+inline std::string heading(int number, std::size_t bytes) {
+  return varint(number << 3 | 2) + varint(bytes);
+}
 inline std::string field(int number, Bytes bytes) {
-  return (varint(number << 3 | 2) + varint(bytes.size())).append(bytes);
+  return heading(number, bytes.size()).append(bytes);
 }
 
 }  // namespace encoded

@@ -24,6 +24,18 @@ expect_kiln_error <- function(code, kind, pattern = NULL) {
   testthat::expect_error(code, pattern, class = paste0("kiln_error_", kind))
 }
 
+# Waits for the child to end, and returns when the interrupt was sent.
+interrupt_once_started <- function(child, started) {
+  while (child$is_alive() && !file.exists(started)) {
+    Sys.sleep(0.01)
+  }
+  Sys.sleep(0.2)
+  sent <- Sys.time()
+  child$interrupt()
+  child$wait(20000)
+  sent
+}
+
 # A one-input model from a function of a node, with every weight random.
 random_model <- function(shape, build) {
   input <- ggml_input(shape)

@@ -186,13 +186,7 @@ test_that("Ctrl-C stops a long run, and the next one works", {
     )
     list(stopped, kiln::onnx_run(model, list(3, 2))$y)
   }, list(path, started))
-  while (child$is_alive() && !file.exists(started)) {
-    Sys.sleep(0.01)
-  }
-  Sys.sleep(0.2)
-  sent <- Sys.time()
-  child$interrupt()
-  child$wait(20000)
+  sent <- interrupt_once_started(child, started)
   expect_lt(as.numeric(child$get_result()[[1]] - sent, units = "secs"), 1)
   expect_identical(child$get_result()[[2]], -2)
 })

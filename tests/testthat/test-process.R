@@ -71,13 +71,7 @@ test_that("Ctrl-C stops a fit at once, and its progress can be recovered", {
     },
     list(started)
   )
-  while (child$is_alive() && !file.exists(started)) {
-    Sys.sleep(0.01)
-  }
-  Sys.sleep(0.2)
-  sent <- Sys.time()
-  child$interrupt()
-  child$wait(20000)
+  sent <- interrupt_once_started(child, started)
   result <- child$get_result()
   expect_lt(as.numeric(result[[1]] - sent, units = "secs"), 1)
   expect_identical(result[2:3], list(1L, 1L))
