@@ -176,8 +176,8 @@ cpp_release <- function(handles) {
   invisible(.Call(`_kiln_cpp_release`, handles))
 }
 
-cpp_session <- function(model, goals, training, device) {
-  .Call(`_kiln_cpp_session`, model, goals, training, device)
+cpp_session <- function(model, goals, training, device, seed) {
+  .Call(`_kiln_cpp_session`, model, goals, training, device, seed)
 }
 
 cpp_session_arrays <- function(handle, with_state) {

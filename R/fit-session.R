@@ -54,13 +54,14 @@ output_goal <- function(model, i, shape) {
   )
 }
 
-new_session <- function(model, training, pool) {
+# With a `seed`, layers that have no weights get their first ones.
+new_session <- function(model, training, pool, seed = NULL) {
   goals <- Map(output_goal, list(model), seq_along(model$outputs), output_shapes(model))
   if ("auc" %in% model$compilation$metrics && !any(vapply(goals, `[[`, NA, "ranked"))) {
     abort_kiln("argument", "The \"auc\" in `metrics` needs a cross-entropy `loss`.")
   }
   list(
-    handle = pooled(cpp_session(model, goals, training, pool$device), pool),
+    handle = pooled(cpp_session(model, goals, training, pool$device, seed), pool),
     report = score_reporter(model, goals)
   )
 }

@@ -84,12 +84,12 @@ ggml_fit <- function(
   if (!is.null(validation_data)) {
     feeds$validation <- held_out_feed(model, validation_data, pool)
   }
-  if (is.null(model$progress) || !is.null(model$origin)) {
-    seed <- draw_seed()
-    model <- initialized(model, seed)
-    model$progress <- c(seed, 0, 0, 0)
+  origin <- model$origin
+  if (is.null(model$progress) || !is.null(origin)) {
+    model$progress <- c(draw_seed(), 0, 0, 0)
+    model <- with_given_starts(model)
   }
-  session <- new_session(model, TRUE, pool)
+  session <- new_session(model, TRUE, pool, unless_null(origin, origin$seed %||% model$progress[1L]))
   run_epochs(model, session, feeds, plan)
 }
 

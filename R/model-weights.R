@@ -13,6 +13,22 @@ place_weights <- function(model, arrays, specs) {
   model
 }
 
+is_unweighted <- function(model) {
+  lengths(lapply(model$layers, `[[`, "weights")) == 0L
+}
+
+# The model with the starting weights that need no drawing.
+with_given_starts <- function(model) {
+  for (i in which(is_unweighted(model) & !is.null(model$origin))) {
+    starts <- model$layers[[i]]$config$starts
+    if (length(starts) > 0L && is.null(model$layers[[i]]$shares)) {
+      model$layers[[i]]$weights <- starts
+    }
+  }
+  model$origin <- NULL
+  model
+}
+
 initialized <- function(model, seed = NULL) {
   origin <- model$origin
   if (is.null(origin)) {
@@ -24,17 +40,9 @@ initialized <- function(model, seed = NULL) {
   if (is.null(origin$seed %||% seed)) {
     origin$seed <- draw_seed()
   }
-  empty <- lengths(lapply(model$layers, `[[`, "weights")) == 0L
-  arrays <- cpp_initial_weights(model, origin$seed %||% seed, empty)
-  model$origin <- NULL
-  model <- place_weights(model, arrays, cpp_describe(model)$weights)
-  for (i in which(empty)) {
-    starts <- model$layers[[i]]$config$starts
-    if (length(starts) > 0L && is.null(model$layers[[i]]$shares)) {
-      model$layers[[i]]$weights <- starts
-    }
-  }
-  model
+  model <- with_given_starts(model)
+  arrays <- cpp_initial_weights(model, origin$seed %||% seed, is_unweighted(model))
+  place_weights(model, arrays, cpp_describe(model)$weights)
 }
 
 #' Read and replace weights

@@ -322,10 +322,10 @@ extern "C" SEXP _kiln_cpp_release(SEXP handles) {
   END_CPP11
 }
 // entry_training.cpp
-SEXP cpp_session(SEXP model, SEXP goals, bool training, std::string device);
-extern "C" SEXP _kiln_cpp_session(SEXP model, SEXP goals, SEXP training, SEXP device) {
+SEXP cpp_session(SEXP model, SEXP goals, bool training, std::string device, SEXP seed);
+extern "C" SEXP _kiln_cpp_session(SEXP model, SEXP goals, SEXP training, SEXP device, SEXP seed) {
   BEGIN_CPP11
-    return cpp11::as_sexp(cpp_session(cpp11::as_cpp<cpp11::decay_t<SEXP>>(model), cpp11::as_cpp<cpp11::decay_t<SEXP>>(goals), cpp11::as_cpp<cpp11::decay_t<bool>>(training), cpp11::as_cpp<cpp11::decay_t<std::string>>(device)));
+    return cpp11::as_sexp(cpp_session(cpp11::as_cpp<cpp11::decay_t<SEXP>>(model), cpp11::as_cpp<cpp11::decay_t<SEXP>>(goals), cpp11::as_cpp<cpp11::decay_t<bool>>(training), cpp11::as_cpp<cpp11::decay_t<std::string>>(device), cpp11::as_cpp<cpp11::decay_t<SEXP>>(seed)));
   END_CPP11
 }
 // entry_training.cpp
@@ -410,7 +410,7 @@ static const R_CallMethodDef CallEntries[] = {
     {"_kiln_cpp_quickest_device",    (DL_FUNC) &_kiln_cpp_quickest_device,    4},
     {"_kiln_cpp_release",            (DL_FUNC) &_kiln_cpp_release,            1},
     {"_kiln_cpp_run",                (DL_FUNC) &_kiln_cpp_run,                2},
-    {"_kiln_cpp_session",            (DL_FUNC) &_kiln_cpp_session,            4},
+    {"_kiln_cpp_session",            (DL_FUNC) &_kiln_cpp_session,            5},
     {"_kiln_cpp_session_advance",    (DL_FUNC) &_kiln_cpp_session_advance,    1},
     {"_kiln_cpp_session_arrays",     (DL_FUNC) &_kiln_cpp_session_arrays,     2},
     {"_kiln_cpp_session_begin",      (DL_FUNC) &_kiln_cpp_session_begin,      7},

@@ -37,7 +37,8 @@ using namespace cpp11::literals;
     for (int i = 0; i < count(weights); ++i) {
       if (wanted[weights[i].layer] == FALSE) continue;
       const r::FloatArray array = r::new_float_array(weights[i].shape);
-      initialize(weights[i], derive_key(static_cast<std::uint64_t>(seed) << 1, i), array.data);
+      initialize(weights[i], i, static_cast<std::uint64_t>(seed), {0, element_count(array.shape)},
+                 array.data);
       arrays[i] = array.array;
     }
     return arrays;

@@ -8,8 +8,21 @@ using namespace cpp11::literals;
 
 namespace {
 
-Session& session_in(SEXP handle) {
-  return *static_cast<Session*>(r::handle_contents(handle, "fit").get());
+struct Fit : Session {
+  using Session::Session;
+  // Host memory for the arrays of each weight.
+  std::map<std::pair<int, int>, std::shared_ptr<r::Floats>> reserved;
+};
+
+Fit& session_in(SEXP handle) { return *static_cast<Fit*>(r::handle_contents(handle, "fit").get()); }
+
+// Mapping the results' memory takes longer than filling it, so it is done while a GPU works.
+void reserve_results(Fit& fit) {
+  if (!fit.device().limits().separate_memory || !fit.reserved.empty()) return;
+  for (int i = 0; i < count(fit.weights()); ++i) {
+    for (int array = 0; array < fit.array_count(i); ++array)
+      fit.reserved[{i, array}] = r::reserve_floats(fit.weights()[i].shape);
+  }
 }
 
 void write_array(Session& session, int weight, int array, const r::FloatArray& from) {
@@ -18,6 +31,23 @@ void write_array(Session& session, int weight, int array, const r::FloatArray& f
     fail(ErrorKind::shape, "The weights do not match the layers of `model`.");
   }
   session.write(weight, array, from.data);
+}
+
+// Layers that have no weights yet draw them from the `seed`, straight onto the device.
+void write_weights(Session& session, SEXP model, SEXP seed) {
+  const std::vector<r::FloatArray> given = r::weights_from(model);
+  const std::vector<SEXP> layers = r::elements(r::field(model, "layers"));
+  int used = 0;
+  for (int i = 0; i < count(session.weights()); ++i) {
+    if (seed != R_NilValue &&
+        Rf_length(r::field(layers[session.weights()[i].layer], "weights")) == 0) {
+      session.draw(i, static_cast<std::uint64_t>(r::number(seed)));
+    } else if (used++ < count(given)) {
+      write_array(session, i, 0, given[used - 1]);
+    }
+  }
+  if (used != count(given))
+    fail(ErrorKind::shape, "The weights do not match the layers of `model`.");
 }
 
 }  // namespace
@@ -36,7 +66,8 @@ void write_array(Session& session, int weight, int array, const r::FloatArray& f
   }
 }
 
-[[cpp11::register]] SEXP cpp_session(SEXP model, SEXP goals, bool training, std::string device) {
+[[cpp11::register]] SEXP cpp_session(SEXP model, SEXP goals, bool training, std::string device,
+                                     SEXP seed) {
   return r::guarded([&]() -> SEXP {
     const Settings settings = r::settings_from(r::field(r::field(model, "compilation"), "update"));
     TrainingPlan plan{r::network_from(model),
@@ -47,14 +78,10 @@ void write_array(Session& session, int weight, int array, const r::FloatArray& f
     for (SEXP goal : r::elements(goals)) plan.goals.push_back(r::goal_from(goal));
     Shape counts = r::shape(r::field(model, "progress"));
     counts.resize(4);
-    const auto session = std::make_shared<Session>(
+    const auto session = std::make_shared<Fit>(
         std::move(plan), find_device(device), training,
         Progress{static_cast<std::uint64_t>(counts[0]), counts[1], counts[2], counts[3]});
-    const std::vector<r::FloatArray> weights = r::weights_from(model);
-    if (weights.size() != session->weights().size()) {
-      fail(ErrorKind::shape, "The weights do not match the layers of `model`.");
-    }
-    for (int i = 0; i < count(weights); ++i) write_array(*session, i, 0, weights[i]);
+    write_weights(*session, model, seed);
     const std::vector<SEXP> state = r::elements(r::field(model, "optimizer_state"));
     for (int i = 0; training && i < count(state); ++i) {
       int array = 0;
@@ -68,13 +95,14 @@ void write_array(Session& session, int weight, int array, const r::FloatArray& f
 // For each weight, a list of its value and, if asked for, its optimiser state.
 [[cpp11::register]] cpp11::list cpp_session_arrays(SEXP handle, bool with_state) {
   return r::guarded([&]() -> cpp11::list {
-    Session& session = session_in(handle);
+    Fit& session = session_in(handle);
     cpp11::writable::list weights(count(session.weights()));
     for (int i = 0; i < count(session.weights()); ++i) {
       const int size = with_state ? session.array_count(i) : 1;
       cpp11::writable::list arrays(size);
       for (int array = 0; array < size; ++array) {
-        const r::FloatArray floats = r::new_float_array(session.weights()[i].shape);
+        const r::FloatArray floats =
+            r::new_float_array(session.weights()[i].shape, std::move(session.reserved[{i, array}]));
         session.read(i, array, floats.data);
         arrays[array] = floats.array;
       }
@@ -116,8 +144,9 @@ void write_array(Session& session, int weight, int array, const r::FloatArray& f
 [[cpp11::register]] std::vector<double> cpp_session_advance(SEXP handle) {
   return r::guarded([&] {
     cpp11::check_user_interrupt();
-    Session& session = session_in(handle);
+    Fit& session = session_in(handle);
     const auto left = static_cast<double>(session.advance(0.1));
+    if (session.is_training()) reserve_results(session);
     return std::vector<double>{left, session.running_loss()};
   });
 }

@@ -71,6 +71,8 @@ class Driver : public DeviceObject {
   virtual std::uint64_t allocate(Index bytes) = 0;
   virtual void release(std::uint64_t block) noexcept = 0;
 
+  // Where the device shares the host's memory: waits for its work, and gives the place. Else null.
+  virtual std::byte* reach(Location /*place*/) { return nullptr; }
   // Host memory that the device can reach. It is asked for once, and transfers use no other.
   virtual std::byte* pin(Index bytes) = 0;
   virtual void send(const std::byte* from, Location to, Index bytes) = 0;

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "core/memory.h"
-#include "core/thread_pool.h"
+#include "core/pages.h"
 #include "gpu/generator.h"
 #include "gpu/kernel_cache.h"
 #include "gpu/passes.h"
@@ -142,13 +142,7 @@ void GpuDevice::write_with(Address to, Index bytes, const std::function<void(std
 }
 
 void GpuDevice::read(Address from, void* host, Index bytes) {
-  // New memory is mapped a large page at a time, so threads that shared each part would queue.
-  if (const int tasks = tasks_for(bytes, 1 << 20); tasks > 1) {
-    parallel(tasks, [&](int task) {
-      const Range part = share(bytes, task, tasks);
-      for (Index at = part.begin; at < part.end; at += 4096) static_cast<char*>(host)[at] = 0;
-    });
-  }
+  touch_pages(host, bytes);
   staging_.download(locate(from), bytes, [&](std::span<const std::byte> part, Index start) {
     copy_on_host(part.data(), static_cast<std::byte*>(host) + start, count(part));
   });

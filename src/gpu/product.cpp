@@ -11,8 +11,13 @@ namespace {
 class ProductPrinter {
  public:
   ProductPrinter(const KernelSpec& spec, Context& context, const Product& product,
-                 const Tiling& tiling)
-      : spec_(spec), context_(context), p_(product), t_(tiling), dtype_(spec.outputs[0].dtype) {
+                 const Tiling& tiling, const Cooperation& cooperation)
+      : spec_(spec),
+        context_(context),
+        p_(product),
+        t_(tiling),
+        cooperation_(cooperation),
+        dtype_(spec.outputs[0].dtype) {
     const Index left = t_.size(p_.left, t_.rows);
     const Index buffer = left + t_.size(p_.right, t_.columns);
     slabs_ = context.resources.shared(dtype_, std::max(buffer * t_.buffers, t_.result_size()));
@@ -37,14 +42,20 @@ class ProductPrinter {
                {"down", t_.rows / t_.worker_rows},
                {"tiles_across", ceil_div(p_.columns, t_.columns)},
                {"tiles_down", ceil_div(p_.rows, t_.rows)},
-               {"worker", "THREAD / " + Text(t_.worker_threads())},
+               {"worker", "THREAD / " + Text(t_.worker_threads)},
                {"sums", t_.thread_sums()},
                {"sum_type", type_name(t_.unit == Unit::doubles ? DType::f64 : dtype_)}};
+    if (t_.unit != Unit::cooperative) return;
+    blanks_["worker"] = "SUBGROUP";
+    blanks_["sum_type"] = "SUM_MATRIX";
+    blanks_["sums"] = t_.worker_rows / cooperation.rows * t_.worker_columns / cooperation.columns;
   }
 
   // A round starts multiplying before it fetches, so that the units idle less after its barrier.
   std::string print() {
-    const Work work = t_.unit == Unit::thread ? thread_work() : subgroup_work();
+    const Work work = t_.unit == Unit::thread
+                          ? thread_work()
+                          : (t_.unit == Unit::cooperative ? cooperative_work() : subgroup_work());
     const Fetch a = fetch(0, p_.left, t_.rows, "top", p_.rows, "0u");
     const Fetch b = fetch(1, p_.right, t_.columns, "left", p_.columns, code("$left_size"));
     return code(
@@ -121,30 +132,36 @@ $epilogue}
               const std::string& slab) const {
     const Memory& memory = context_.inputs[input];
     const Index width = common_width({factor.width, memory.alignment, 16 / size_of(dtype_)});
-    const Index runs = (factor.along_depth ? t_.depth : extent) / width;
+    // A thread takes a run of a line in each pass, in parts. Eight halves fill a run of four
+    // floats.
+    const bool halves = t_.unit == Unit::cooperative;
+    const Index parts = halves ? 8 / width : 1;
+    const Index runs = (factor.along_depth ? t_.depth : extent) / width / parts;
     const Index lines = factor.along_depth ? extent : t_.depth;
     std::string valid = "true";
     if (limit % extent != 0) valid += " && i < " + Text(limit);
     if (t_.splits * t_.rounds * t_.depth != p_.depth) valid += " && k < " + Text(p_.depth);
-    Blanks names{{"passes", ceil_div(runs * lines, block_threads)},
-                 {"runs", runs},
-                 {"width", width},
-                 {"run", text(width)},
-                 {"lines_a_pass", block_threads / runs},
-                 {"first", first},
-                 {"across_depth", factor.along_depth ? "line" : "place"},
-                 {"along_depth", factor.along_depth ? "place" : "line"},
-                 {"valid", valid},
-                 {"locate", factor.locate},
-                 {"inside", runs * lines < block_threads ? "line < " + Text(lines) : "true"},
-                 {"into", code("ahead % $buffers * $buffer + ") + slab + " + line * " +
-                              Text(t_.pitch(factor, extent)) + " + place"},
-                 {"from", memory.name + ", at" + memory.shift},
-                 {"held", text("held", input)}};
+    Blanks names{
+        {"passes", ceil_div(runs * lines, block_threads) * parts},
+        {"parts", parts},
+        {"runs", runs},
+        {"width", width},
+        {"run", text(width)},
+        {"lines_a_pass", block_threads / runs},
+        {"first", first},
+        {"across_depth", factor.along_depth ? "line" : "place"},
+        {"along_depth", factor.along_depth ? "place" : "line"},
+        {"valid", valid},
+        {"locate", factor.locate},
+        {"inside", runs * lines < block_threads ? "line < " + Text(lines) : "true"},
+        {"into", code("ahead % $buffers * $buffer + ") + slab + " + line * " +
+                     Text(t_.pitch(factor, extent)) + (halves ? " + place / 2u" : " + place")},
+        {"from", memory.name + ", at" + memory.shift},
+        {"held", text("held", input)}};
     const auto each_run = [&](const std::string& action) {
       return code(R"(UNROLL for (u32 j = 0u; j < $passes; ++j) {
-  u32 place = THREAD % $runs * $width;
-  u32 line = THREAD / $runs + j * $lines_a_pass;
+  u32 place = (THREAD % $runs * $parts + j % $parts) * $width;
+  u32 line = THREAD / $runs + j / $parts * $lines_a_pass;
   )" + action + "}\n",
                   names);
     };
@@ -161,7 +178,14 @@ $epilogue}
                      R"(UNROLL for (u32 v = 0u; v < $width; ++v) $held[j * $width + v] = AS($T, 0);
   if ($inside && valid) LOAD($run, $held, j * $width, $from);
 )"),
-            each_run("if ($inside) STORE($run, $held, j * $width, $slabs, $into);\n")};
+            each_run(halves ? R"(if (j % $parts == 0u && $inside) {
+  float pairs[4];
+  UNROLL for (u32 v = 0u; v < 4u; ++v)
+    pairs[v] = HALVES($held[j / $parts * 8u + 2u * v], $held[j / $parts * 8u + 2u * v + 1u]);
+  STORE(4, pairs, 0u, $slabs, $into);
+}
+)"
+                            : "if ($inside) STORE($run, $held, j * $width, $slabs, $into);\n")};
   }
 
   // A thread's share of one side of the tile. Neighbouring threads take neighbouring runs.
@@ -222,23 +246,27 @@ UNROLL for (u32 q = 0u; q < 4u; ++q) UNROLL for (u32 $i = 0u; $i < $own; $i += 4
     constexpr std::array precisions{"", "tf32", "bf16", "f16"};
     const std::string precision =
         t_.unit == Unit::doubles ? "f64" : precisions.at(static_cast<int>(spec_.precision));
-    const auto operand = [&](const Factor& factor, Index extent, const std::string& slab) {
+    const bool shrinks = t_.unit == Unit::doubles && dtype_ == DType::f32;
+    const auto operand = [&](const std::string& convert, const Factor& factor, Index extent,
+                             const std::string& slab) {
       const Text pitch = t_.pitch(factor, extent);
       const auto element = [&](const std::string& k) {
         return slabs_.at(slab + " + " +
                          (factor.along_depth ? "at * " + pitch + " + " + k
                                              : "(" + k + ") * " + pitch + " + at"));
       };
-      return "OPERAND_" + precision + "(" + element("deep") +
+      return convert + "(" + element("deep") +
              (t_.step == 8 ? ")" : ", " + element("deep + 4u") + ")");
     };
-    const Blanks names{{"high", t_.worker_rows / 16},
-                       {"wide", t_.worker_columns / 8},
-                       {"precision", precision},
+    const Blanks names{
+        {"high", t_.worker_rows / 16},
+        {"wide", t_.worker_columns / 8},
+        {"precision", precision},
 
-                       {"operand_type", t_.unit == Unit::doubles ? "double" : "u32"},
-                       {"a", operand(p_.left, t_.rows, "slab")},
-                       {"b", operand(p_.right, t_.columns, code("slab + $left_size"))}};
+        {"operand_type", t_.unit == Unit::doubles ? "double" : "u32"},
+        {"a", operand(shrinks ? "SHRUNK_f64" : "OPERAND_" + precision, p_.left, t_.rows, "slab")},
+        {"grown", shrinks ? " * GROWTH_f64" : ""},
+        {"b", operand("OPERAND_" + precision, p_.right, t_.columns, code("slab + $left_size"))}};
     return {code(R"($operand_type a[$high * 4u];
 $operand_type b[$wide * 2u];
 UNROLL for (u32 i = 0u; i < $high * 4u; ++i) {
@@ -259,8 +287,45 @@ UNROLL for (u32 i = 0u; i < $high; ++i) UNROLL for (u32 j = 0u; j < $wide; ++j)
   u32 row = (down * $high + i / 4u / $wide) * 16u + i / 2u % 2u * 8u + THREAD % 32u / 4u;
   u32 column = (across * $wide + i / 4u % $wide) * 8u + THREAD % 4u * 2u;
   $T pair[2];
-  UNROLL for (u32 v = 0u; v < 2u; ++v) pair[v] = AS($T, sums[i + v]);
+  UNROLL for (u32 v = 0u; v < 2u; ++v) pair[v] = AS($T, sums[i + v]$grown);
   STORE(2, pair, 0u, $slabs, (team * $rows + row) * $pitch + column);
+}
+)",
+                 names)};
+  }
+
+  Work cooperative_work() const {
+    const auto operand = [&](const Factor& factor, Index extent, bool left) {
+      const Text pitch = t_.pitch(factor, extent);
+      return text(
+          factor.along_depth ? "at * " + pitch + " + k / 2u" : "k * " + pitch + " + at / 2u", ", ",
+          pitch, factor.along_depth == left ? ", true" : ", false");
+    };
+    const Blanks names{{"high", t_.worker_rows / cooperation_.rows},
+                       {"wide", t_.worker_columns / cooperation_.columns},
+                       {"unit_rows", cooperation_.rows},
+                       {"unit_columns", cooperation_.columns},
+                       {"a", operand(p_.left, t_.rows, true)},
+                       {"b", operand(p_.right, t_.columns, false)}};
+    return {code(R"(RIGHT_MATRIX b[$wide];
+UNROLL for (u32 j = 0u; j < $wide; ++j) {
+  u32 at = (across * $wide + j) * $unit_columns;
+  LOAD_MATRIX(b[j], $slabs, slab + $left_size + $b);
+}
+UNROLL for (u32 i = 0u; i < $high; ++i) {
+  u32 at = (down * $high + i) * $unit_rows;
+  LEFT_MATRIX a;
+  LOAD_MATRIX(a, $slabs, slab + $a);
+  UNROLL for (u32 j = 0u; j < $wide; ++j)
+    sums[i * $wide + j] = PRODUCT_PLUS(a, b[j], sums[i * $wide + j]);
+}
+)",
+                 names),
+            code(R"(UNROLL for (u32 i = 0u; i < $sums; ++i) {
+  u32 row = (down * $high + i / $wide) * $unit_rows;
+  u32 column = (across * $wide + i % $wide) * $unit_columns;
+  if (row / $band_rows == band)
+    STORE_MATRIX(sums[i], $slabs, (team * $rows + row % $band_rows) * $pitch + column, $pitch);
 }
 )",
                  names)};
@@ -416,6 +481,7 @@ UNROLL for (u32 run = 0u; run < $runs; ++run) {
   Context& context_;
   const Product& p_;
   const Tiling& t_;
+  const Cooperation& cooperation_;
   DType dtype_;
   Memory slabs_;
   Blanks blanks_;
@@ -429,8 +495,8 @@ Stage product_stage(const KernelSpec& spec, const Target& target, const Product&
                       ceil_div(product.columns, tiling.columns);
   return {.kind = Stage::Kind::tiled,
           .print =
-              [&spec, product, tiling](Context& context) {
-                return ProductPrinter(spec, context, product, tiling).print();
+              [&spec, &target, product, tiling](Context& context) {
+                return ProductPrinter(spec, context, product, tiling, target.cooperation).print();
               },
           .work = tiles * tiling.rows * tiling.columns * product.depth / 16,
           .blocks = tiles * tiling.splits,

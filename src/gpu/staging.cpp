@@ -4,6 +4,13 @@
 
 namespace kiln::gpu {
 
+namespace {
+
+// Below this, a second copy costs less than waiting for the device.
+constexpr Index direct_bytes = 256 << 10;
+
+}  // namespace
+
 std::byte* Staging::reserve(Index bytes) {
   if (used_ + bytes > staged_bytes) {
     driver_.mark(slot_);
@@ -19,6 +26,8 @@ std::byte* Staging::reserve(Index bytes) {
 void Staging::upload(Location to, Index bytes, const std::function<void(std::byte*)>& fill) {
   // A fork doesn't have the pinned memory.
   refuse_forks();
+  if (std::byte* const place = bytes < direct_bytes ? nullptr : driver_.reach(to))
+    return fill(place);
   std::byte* const staged = reserve(bytes);
   fill(staged);
   driver_.send(staged, to, bytes);
@@ -27,6 +36,8 @@ void Staging::upload(Location to, Index bytes, const std::function<void(std::byt
 // Each part travels while the host takes the one before it.
 void Staging::download(Location from, Index bytes,
                        const std::function<void(std::span<const std::byte>, Index)>& take) {
+  if (const std::byte* const place = driver_.reach(from))
+    return take({place, static_cast<std::size_t>(bytes)}, 0);
   constexpr Index part = staged_bytes / 2;
   std::span<const std::byte> earlier;
   for (int i = 0; i <= ceil_div(bytes, part); ++i) {

@@ -42,6 +42,10 @@ struct SharedArray {
 //   FORESEE(element)       a hint that it will be read
 //   OPERAND_tf32(x), OPERAND_bf16(x, y), MULTIPLY_tf32(...) and the like
 //                          a subgroup's product of 16 rows by 8 columns, as product.cpp uses it
+//   SHRUNK_f64(x)          a float as a double, divided by GROWTH_f64
+//   SUBGROUP, LEFT_MATRIX, RIGHT_MATRIX, SUM_MATRIX, PRODUCT_PLUS(a, b, c)   cooperative matrices
+//   LOAD_MATRIX(matrix, shared, at, pitch, by_rows), STORE_MATRIX(matrix, shared, at, pitch)
+//   HALVES(x, y)           two numbers in f16, as the bits of one float
 struct KernelParts {
   // Those that the body calls.
   std::string functions;
@@ -53,6 +57,15 @@ struct KernelParts {
   Index resident_blocks;
 
   bool uses(const char* name) const { return body.find(name) != std::string::npos; }
+};
+
+// A product that `threads` of a subgroup do together, of f16 with sums in f32. Zeros if there is
+// none.
+struct Cooperation {
+  Index rows = 0;
+  Index columns = 0;
+  Index depth = 0;
+  Index threads = 0;
 };
 
 struct Target {
@@ -74,6 +87,7 @@ struct Target {
   // it. f32 products then take it too: it rounds no operand, and is far easier to keep busy.
   bool matrix_units = false;
   bool double_units = false;
+  Cooperation cooperation{};
 };
 
 }  // namespace kiln::gpu

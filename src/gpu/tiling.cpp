@@ -13,11 +13,35 @@ struct Worker {
   double rate;
 };
 
-constexpr Worker workers[] = {
-    {4, 4, Unit::thread, 64},     {8, 4, Unit::thread, 76},     {8, 8, Unit::thread, 88},
-    {16, 16, Unit::rounded, 160}, {32, 16, Unit::rounded, 240}, {32, 32, Unit::rounded, 360},
-    {64, 32, Unit::rounded, 460}, {16, 16, Unit::doubles, 90},  {32, 16, Unit::doubles, 110},
-    {32, 32, Unit::doubles, 125}, {64, 32, Unit::doubles, 128}};
+constexpr Worker workers[] = {{4, 4, Unit::thread, 64},         {8, 4, Unit::thread, 76},
+                              {8, 8, Unit::thread, 88},         {16, 16, Unit::rounded, 160},
+                              {32, 16, Unit::rounded, 240},     {32, 32, Unit::rounded, 360},
+                              {64, 32, Unit::rounded, 460},     {16, 16, Unit::doubles, 90},
+                              {32, 16, Unit::doubles, 110},     {32, 32, Unit::doubles, 125},
+                              {64, 32, Unit::doubles, 128},     {16, 16, Unit::cooperative, 200},
+                              {32, 16, Unit::cooperative, 300}, {32, 32, Unit::cooperative, 500},
+                              {64, 32, Unit::cooperative, 700}, {64, 64, Unit::cooperative, 900}};
+
+// Before the depth is shared out. It has no rows if the target lacks the worker.
+Tiling tiling_with(const Worker& worker, DType dtype, Precision precision, const Target& target) {
+  Tiling t{worker.rows, worker.columns, 0, worker.rows, worker.columns, worker.unit, 32, 8, 1, 1, 1,
+           1,           target.fetches};
+  const bool narrow = precision != Precision::f32 && dtype == DType::f32;
+  bool usable = target.double_units;
+  if (worker.unit == Unit::thread) {
+    t.worker_threads = 1;
+    t.step = 4;
+    usable = size_of(dtype) * t.thread_sums() <= 256;
+  } else if (worker.unit == Unit::rounded) {
+    t.step = precision == Precision::tf32 ? 8 : 16;
+    usable = narrow && target.matrix_units;
+  } else if (worker.unit == Unit::cooperative) {
+    t.worker_threads = target.cooperation.threads;
+    t.step = target.cooperation.depth;
+    usable = narrow && precision == Precision::f16 && t.step > 0 && t.thread_sums() <= 128;
+  }
+  return usable ? t : Tiling{};
+}
 
 // In cycles.
 double estimated_time(const Product& p, const Tiling& t, const Worker& worker, Index element_bytes,
@@ -56,21 +80,21 @@ double estimated_time(const Product& p, const Tiling& t, const Worker& worker, I
 Tiling choose_tiling(const Product& product, DType dtype, Precision precision,
                      const Target& target) {
   const Index element_bytes = size_of(dtype);
-  const bool narrow = precision != Precision::f32 && dtype == DType::f32 && target.matrix_units;
+
   const Index room = std::min(target.shared_bytes, target.processor_shared_bytes / 2) - 2048;
   Tiling best{};
   double least = INFINITY;
-  const auto consider = [&](const Worker& worker, Index rows, Index columns) {
-    const bool packed = worker.unit == Unit::rounded && precision != Precision::tf32;
-    const Index step = worker.unit == Unit::thread ? 4 : (packed ? 16 : 8);
-    Tiling t{rows, columns, 0, worker.rows, worker.columns, worker.unit, step,
-             1,    1,       1, 1,           target.fetches};
+  const auto consider = [&](const Worker& worker, Tiling t) {
+    const Index rows = t.rows;
+    const Index columns = t.columns;
     const Index threads = rows * columns / t.thread_sums();
     if (threads > block_threads || threads < 8 || rows < product.pooled) return;
     t.teams = block_threads / threads;
-    if (t.result_size() * element_bytes > room && t.teams == 1 && worker.rows == 8 &&
-        rows > product.pooled)
-      t.bands = 2;
+    // A thread's rows come in two runs, and a cooperative matrix leaves whole.
+    const Index most_bands = t.unit == Unit::cooperative ? rows / 16 : (worker.rows == 8 ? 2 : 1);
+    while (t.result_size() * element_bytes > room && t.teams == 1 && t.bands < most_bands &&
+           rows / t.bands > product.pooled)
+      t.bands *= 2;
     const Index least_depth = std::max<Index>(t.step * t.teams, 8);
     const Index tiles =
         product.batches * ceil_div(product.rows, rows) * ceil_div(product.columns, columns);
@@ -99,12 +123,9 @@ Tiling choose_tiling(const Product& product, DType dtype, Precision precision,
     }
   };
   for (const Worker& worker : workers) {
-    if (worker.unit == Unit::rounded && !narrow) continue;
-    if (worker.unit == Unit::doubles && !target.double_units) continue;
-    if (worker.unit == Unit::thread && element_bytes * worker.rows * worker.columns > 256) continue;
-    for (Index rows = worker.rows; rows <= 256; rows *= 2) {
-      for (Index columns = worker.columns; columns <= 256; columns *= 2)
-        consider(worker, rows, columns);
+    Tiling t = tiling_with(worker, dtype, precision, target);
+    for (; t.rows > 0 && t.rows <= 256; t.rows *= 2) {
+      for (t.columns = worker.columns; t.columns <= 256; t.columns *= 2) consider(worker, t);
     }
   }
   if (best.rows == 0) fail(ErrorKind::device, "The device has too little shared memory.");

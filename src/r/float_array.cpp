@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "core/memory.h"
+#include "core/pages.h"
 #include "r/hidden_memory.h"
 
 namespace kiln::r {
@@ -22,6 +23,8 @@ R_altrep_class_t float_class;
 
 // In R's own heap, a fit's results would set off a full collection, which can outlast the fit.
 HiddenMemory in_weights(512 << 20);
+
+}  // namespace
 
 class Floats {
  public:
@@ -40,6 +43,8 @@ class Floats {
   std::align_val_t alignment_;
   void* data_;
 };
+
+namespace {
 
 const Floats& floats_of(SEXP x) {
   return *static_cast<Floats*>(own_handle_contents(VECTOR_ELT(R_altrep_data1(x), 0)));
@@ -109,8 +114,14 @@ SEXP duplicate(SEXP x, Rboolean /*deep*/) {
                                          : nullptr;
 }
 
-cpp11::sexp allocate(Index bytes, SEXP shape) {
-  const cpp11::sexp handle = make_handle(std::make_shared<Floats>(bytes), "weight");
+std::shared_ptr<Floats> new_floats(const Shape& shape) {
+  const Index bytes = TensorType{DType::f32, shape}.bytes();
+  require_memory(bytes, "`model`");
+  return std::make_shared<Floats>(bytes);
+}
+
+cpp11::sexp array_of(std::shared_ptr<Floats> floats, SEXP shape) {
+  const cpp11::sexp handle = make_handle(std::move(floats), "weight");
   const cpp11::sexp contents = cpp11::safe[Rf_allocVector](VECSXP, 2);
   SET_VECTOR_ELT(contents, 0, handle);
   SET_VECTOR_ELT(contents, 1, cpp11::safe[Rf_duplicate](shape));
@@ -143,7 +154,7 @@ SEXP unserialize(SEXP /*class*/, SEXP state) {
   }
   BEGIN_CPP11
   return guarded([&]() -> SEXP {
-    const cpp11::sexp array = allocate(Rf_xlength(bytes), shape);
+    const cpp11::sexp array = array_of(std::make_shared<Floats>(Rf_xlength(bytes)), shape);
     std::memcpy(floats_of(array).data(), RAW(bytes), Rf_xlength(bytes));
     return array;
   });
@@ -168,11 +179,15 @@ bool is_float_array(SEXP x) {
   return ALTREP(x) && R_altrep_inherits(x, float_class) && R_altrep_data2(x) == R_NilValue;
 }
 
-FloatArray new_float_array(const Shape& shape) {
-  const Index bytes = TensorType{DType::f32, shape}.bytes();
-  require_memory(bytes, "`model`");
+std::shared_ptr<Floats> reserve_floats(const Shape& shape) {
+  std::shared_ptr<Floats> floats = new_floats(shape);
+  touch_pages(floats->data(), floats->size() * size_of(DType::f32));
+  return floats;
+}
+
+FloatArray new_float_array(const Shape& shape, std::shared_ptr<Floats> reserved) {
   const cpp11::sexp extents = integers(shape);
-  const cpp11::sexp array = allocate(bytes, extents);
+  const cpp11::sexp array = array_of(reserved ? std::move(reserved) : new_floats(shape), extents);
   if (count(shape) > 1) cpp11::safe[Rf_setAttrib](array, R_DimSymbol, extents);
   return {array, floats_of(array).data(), shape};
 }

@@ -15,7 +15,10 @@ struct FloatArray {
 };
 
 bool is_float_array(SEXP x);
-FloatArray new_float_array(const Shape& shape);
+// Memory for an array that is made later, mapped now.
+class Floats;
+std::shared_ptr<Floats> reserve_floats(const Shape& shape);
+FloatArray new_float_array(const Shape& shape, std::shared_ptr<Floats> reserved = nullptr);
 // Any numeric array; one that is already a float array is not copied.
 FloatArray as_float_array(SEXP x);
 

@@ -23,26 +23,28 @@ double variance_of(const std::string& family, const Initializer& initializer) {
 
 }  // namespace
 
-void initialize(const Weight& weight, std::uint64_t seed, float* to) {
+void initialize(const Weight& weight, int number, std::uint64_t seed, Range elements, float* to) {
   const Index size = element_count(weight.shape);
   const std::string& scheme = weight.initializer.scheme;
   if (scheme == "zeros" || scheme == "ones") {
-    std::fill_n(to, size, scheme == "ones" ? 1.0F : 0.0F);
+    std::fill_n(to, elements.size(), scheme == "ones" ? 1.0F : 0.0F);
     return;
   }
   if (scheme.empty()) {
     const std::vector<double>& values = weight.initializer.values;
-    for (Index i = 0; i < size; ++i) to[i] = static_cast<float>(values[i * count(values) / size]);
+    for (Index i = elements.begin; i < elements.end; ++i)
+      *to++ = static_cast<float>(values[i * count(values) / size]);
     return;
   }
   const double deviation =
       std::sqrt(variance_of(scheme.substr(0, scheme.find('_')), weight.initializer));
   const bool normal = scheme.ends_with("_normal");
-  const int tasks = tasks_for(size, 1 << 15);
+  const std::uint64_t key = derive_key(seed << 1, number);
+  const int tasks = tasks_for(elements.size(), 1 << 15);
   parallel(tasks, [&](int task) {
-    const Range part = share(size, task, tasks);
+    const Range part = share(elements.size(), task, tasks);
     for (Index i = part.begin; i < part.end; ++i) {
-      const std::uint64_t bits = derive_key(seed, i);
+      const std::uint64_t bits = derive_key(key, elements.begin + i);
       const double u = (static_cast<std::uint32_t>(bits) + 0.5) * 0x1p-32;
       const double angle = static_cast<std::uint32_t>(bits >> 32) * 0x1p-31 * std::numbers::pi;
       // Box and Muller's transform, or a uniform draw of variance 1.

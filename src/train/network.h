@@ -1,6 +1,7 @@
 // A model's structure, and its forward pass as graph. Shapes here leave out the batch axis.
 #pragma once
 
+#include "core/thread_pool.h"
 #include "train/settings.h"
 
 namespace kiln {
@@ -54,7 +55,8 @@ struct Weight {
   double l2 = 0;
 };
 
-void initialize(const Weight& weight, std::uint64_t seed, float* to);
+// Draws some `elements` of the model's weight with this `number`.
+void initialize(const Weight& weight, int number, std::uint64_t seed, Range elements, float* to);
 
 // How a value came from `logits`, so that a loss can start from them.
 enum class Link : std::uint8_t { identity, softmax, sigmoid, exponential, other };

@@ -86,6 +86,19 @@ void Session::write(int weight, int array, const float* from) {
   device_.write({arrays_[weight][array].get()}, from, bytes_of(weights_[weight]));
 }
 
+void Session::draw(int weight, std::uint64_t seed) {
+  constexpr Index step = staged_bytes / float_bytes;
+  const Index size = element_count(weights_[weight].shape);
+  for (Index first = 0; first < size; first += step) {
+    const Range part{first, std::min(size, first + step)};
+    device_.write_with({arrays_[weight][0].get(), first * float_bytes}, part.size() * float_bytes,
+                       [&](std::byte* to) {
+                         initialize(weights_[weight], weight, seed, part,
+                                    reinterpret_cast<float*>(to));
+                       });
+  }
+}
+
 void Session::read(int weight, int array, float* to) {
   const Index bytes = bytes_of(weights_[weight]);
   device_.read({arrays_[weight][array].get()}, to, bytes);

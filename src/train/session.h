@@ -30,9 +30,12 @@ class Session {
   // Array 0 of a weight is its value; the others are the optimiser's state, which starts as zeros.
   int array_count(int weight) const { return count(arrays_[weight]); }
   void write(int weight, int array, const float* from);
+  void draw(int weight, std::uint64_t seed);
   // Throws if the training has left a value that is not finite.
   void read(int weight, int array, float* to);
   const Progress& progress() const { return progress_; }
+  const Device& device() const { return device_; }
+  bool is_training() const { return pass_.train; }
 
   struct Pass {
     Range rows;

@@ -54,7 +54,11 @@ std::vector<Variant> variants_for(const Case& test, int number) {
   for (int i = 0; i < count(others); ++i) {
     // Rounding would change which pixel wins a pool.
     const bool rounds = others[i].options.precision != Precision::f32;
-    if (!has(others[i].dtype) || (rounds && !test_device().name().starts_with("cuda"))) continue;
+    const bool in_halves =
+        others[i].options.precision == Precision::f16 && test_device().name().starts_with("vulkan");
+    if (!has(others[i].dtype) ||
+        (rounds && !in_halves && !test_device().name().starts_with("cuda")))
+      continue;
     const bool wanted = std::getenv("KILN_TEST_ALL") != nullptr || number % count(others) == i;
     if (wanted &&
         !(rounds && (test.name.starts_with("pooled") || test.name.starts_with("trimmed"))))

@@ -67,6 +67,28 @@ test_that("ggmlR's calls describe Vulkan's devices", {
   expect_identical(subset(kiln_memory(), device == "vulkan:0")$cached, 0)
 })
 
+test_that("a full or lost Vulkan device gives an error, and R goes on and exits cleanly", {
+  skip_if(backend != "vulkan" || Sys.getenv("KILN_FAULTY_LAYER") == "", "no faulty layer")
+  found <- in_process(
+    function(square) {
+      held <- kiln::ag_tensor(1:3, "vulkan")
+      Sys.setenv(VULKAN_FAULT = "full")
+      full <- square(x = diag(1500))
+      Sys.unsetenv("VULKAN_FAULT")
+      again <- square()
+      Sys.setenv(VULKAN_FAULT = "lost")
+      lost <- list(square(), square())
+      rm(held)
+      gc()
+      list(full, again, lost, square("cpu"))
+    },
+    VK_LAYER_PATH = Sys.getenv("KILN_FAULTY_LAYER"), VK_INSTANCE_LAYERS = "VK_LAYER_KILN_faulty"
+  )
+  expect_identical(found[[1]][1], "kiln_error_memory")
+  for (lost in found[[3]]) expect_match(paste(lost, collapse = " "), "^kiln_error_device .* lost")
+  expect_identical(found[c(2, 4)], list(squared, squared))
+})
+
 test_that("devices are numbered, and work together", {
   skip_unless_emulated()
   expect_identical(kiln_devices()$device[1:3], c("cpu", "cuda:0", "cuda:1"))

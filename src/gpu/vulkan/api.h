@@ -29,6 +29,9 @@ using Names = const char* const*;
   X(subgroup_shuffle,      0x10,     VK_SUBGROUP_FEATURE_SHUFFLE_BIT)                             \
   X(subgroup_vote,         2,        VK_SUBGROUP_FEATURE_VOTE_BIT)                                \
   X(f16_component,         0,        VK_COMPONENT_TYPE_FLOAT16_KHR)                               \
+  X(f32_component,         1,        VK_COMPONENT_TYPE_FLOAT32_KHR)                               \
+  X(subgroup_scope,        3,        VK_SCOPE_SUBGROUP_KHR)                                       \
+  X(full_subgroups,        2,        VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT)  \
   X(int64_feature,         40,       offsetof(VkPhysicalDeviceFeatures, shaderInt64) / 4)         \
   X(device_local,          1,        VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)                         \
   X(host_coherent,         6,        VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT |                        \
@@ -40,6 +43,9 @@ using Names = const char* const*;
     VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT)                                                    \
   X(working_stages,        0x1800,   VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT |                       \
                                      VK_PIPELINE_STAGE_TRANSFER_BIT)                              \
+  X(computing,             0x800,    VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT)                        \
+  X(shader_writes,         0x40,     VK_ACCESS_SHADER_WRITE_BIT)                                  \
+  X(shader_reads,          0x20,     VK_ACCESS_SHADER_READ_BIT)                                   \
   X(host_stage,            0x4000,   VK_PIPELINE_STAGE_HOST_BIT)                                  \
   X(working_writes,        0x1040,   VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT)   \
   X(working_reads,         0x820,    VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT)     \
@@ -108,7 +114,14 @@ using Names = const char* const*;
   X(HalfFeatures, VkPhysicalDeviceShaderFloat16Int8Features, 1000082000,                          \
     PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES, Count f16{}; Count i8{};)                       \
   X(MatrixShape, VkCooperativeMatrixPropertiesKHR, 1000506001, COOPERATIVE_MATRIX_PROPERTIES_KHR, \
-    Count extents[3]{}; Count types[4]{}; Count unused[2]{};)                                     \
+    Count extents[3]{}; Count types[4]{}; Count saturates{}; Count scope{};)                      \
+  X(MatrixFeatures, VkPhysicalDeviceCooperativeMatrixFeaturesKHR, 1000506000,                     \
+    PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR, Count matrices{}; Count unused{};)           \
+  X(ModelFeatures, VkPhysicalDeviceVulkanMemoryModelFeatures, 1000211000,                         \
+    PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES,                                                 \
+    Count model{}; Count device_scope{}; Count unused{};)                                         \
+  X(SubgroupFeatures, VkPhysicalDeviceSubgroupSizeControlFeatures, 1000225002,                    \
+    PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES, Count unused{}; Count full{};)                \
   X(NvidiaCores, VkPhysicalDeviceShaderSMBuiltinsPropertiesNV, 1000154001,                        \
     PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV, Count processors{}; Count warps{};)         \
   X(AmdCores, VkPhysicalDeviceShaderCorePropertiesAMD, 1000185000,                                \

@@ -1,5 +1,6 @@
 // GLSL for the names in target.h. It has no pointers, so each array becomes a family of macros.
 #include <cctype>
+#include <set>
 
 #include "gpu/source.h"
 #include "gpu/vulkan/vulkan.h"
@@ -11,7 +12,7 @@ constexpr const char* basics = R"(#version 450
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
-$subgroups
+$extensions
 #define u32 uint
 #define u64 uint64_t
 #define i32 int
@@ -55,11 +56,30 @@ layout(push_constant) uniform Pushed { u64 pushed[$pushed]; };
 layout(buffer_reference, std430, buffer_reference_align = 8) restrict readonly buffer Table {
   u64 x[];
 };
-shared float floats[$floats];
+shared vec4 quads[$quads];
+)";
+
+constexpr const char* matrices = R"(#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_basic : require
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#pragma use_vulkan_memory_model
+#define SUBGROUP gl_SubgroupID
+#define LEFT_MATRIX coopmat<float16_t, gl_ScopeSubgroup, $rows, $depth, gl_MatrixUseA>
+#define RIGHT_MATRIX coopmat<float16_t, gl_ScopeSubgroup, $depth, $columns, gl_MatrixUseB>
+#define SUM_MATRIX coopmat<float, gl_ScopeSubgroup, $rows, $columns, gl_MatrixUseAccumulator>
+#define PRODUCT_PLUS coopMatMulAdd
+#define LAYOUT_true gl_CooperativeMatrixLayoutRowMajor
+#define LAYOUT_false gl_CooperativeMatrixLayoutColumnMajor
+#define LOAD_MATRIX(matrix, memory, at, pitch, by_rows) \
+  coopMatLoad(matrix, quads, memory##_first + (at) / 4u, pitch / 4u, LAYOUT_##by_rows)
+#define STORE_MATRIX(matrix, memory, at, pitch) \
+  coopMatStore(matrix, quads, memory##_first + (at) / 4u, pitch / 4u, LAYOUT_true)
+#define HALVES(x, y) uintBitsToFloat(packFloat2x16(f16vec2(x, y)))
 )";
 
 constexpr const char* tickets = R"(shared bool is_last;
-bool last_of(u32 blocks, Of_int counters, u32 i) {
+bool last_of(u32 blocks, Coherent_int counters, u32 i) {
   memoryBarrierBuffer();
   barrier();
   if (THREAD == 0u) {
@@ -91,26 +111,27 @@ std::string macros(std::string_view pattern, const Blanks& blanks) {
   return code;
 }
 
-std::string buffer_types(DType dtype, bool coherent) {
+std::string buffer_types(DType dtype, const std::string& qualifier, const char* family) {
   const Blanks names = names_for("", dtype);
   std::string code;
   for (const auto& [type, width] : {std::pair{"T", 1}, {"pair", 2}, {"quad", 4}}) {
     code += text("layout(buffer_reference, std430, buffer_reference_align = ",
-                 std::min<Index>(16, width * size_of(dtype)), ") ", coherent ? "coherent " : "",
-                 "buffer Of_", names.at(type), " { ", names.at(type), " x[]; };\n");
+                 std::min<Index>(16, width * size_of(dtype)), ") ", qualifier, " buffer ", family,
+                 "_", names.at(type), " { ", names.at(type), " x[]; };\n");
   }
   return code;
 }
 
-std::string parameter_macros(const Parameter& parameter, const std::string& address) {
+std::string parameter_macros(const Parameter& parameter, const std::string& address,
+                             const char* family) {
   Blanks names = names_for(parameter.name, parameter.dtype);
-  names["address"] = address;
+  names.insert({{"address", address}, {"family", family}});
   return macros(R"(#define $x`_pair $pair
 #define $x`_quad $quad
-#define $x`_all Of_$T($address)
+#define $x`_all $family`_$T($address)
 #define $x`_at(i) $x`_all.x[u32(i)]
-#define $x`_two(i) Of_$pair($address).x[u32(i) / 2u]
-#define $x`_four(i) Of_$quad($address).x[u32(i) / 4u]
+#define $x`_two(i) $family`_$pair($address).x[u32(i) / 2u]
+#define $x`_four(i) $family`_$quad($address).x[u32(i) / 4u]
 #define $x`_put_two(i, run) $x`_two(i) = run
 #define $x`_put_four(i, run) $x`_four(i) = run
 )",
@@ -120,15 +141,25 @@ std::string parameter_macros(const Parameter& parameter, const std::string& addr
 // Arrays of different types can't overlap, so the few and small ones of integers stand apart.
 std::string shared_macros(const SharedArray& array) {
   Blanks names = names_for(array.name, array.dtype);
-  names.insert({{"first", array.offset / 4}, {"count", array.count}});
-  return macros(text(array.dtype == DType::f32 ? "#define $x`_at(i) floats[$first + (i)]\n"
-                                               : "shared $T $x[$count];\n#define $x`_at(i) $x[i]\n",
-                     R"(#define $x`_pair $pair
+  names.insert({{"first", array.offset / 16}, {"count", array.count}});
+  const char* const floats = getenv("X_SCALAR") ? R"(#define $x`_at(i) floats[$first * 4u + (i)]
+#define $x`_four(i) $quad($x`_two(i), $x`_two(i + 2u))
+#define $x`_put_four(i, run) { $x`_put_two(i, run.xy); $x`_put_two(i + 2u, run.zw); }
+)"
+                                                : R"(#define $x`_first $first
+#define $x`_at(i) quads[$first + u32(i) / 4u][u32(i) % 4u]
+#define $x`_four(i) quads[$first + u32(i) / 4u]
+#define $x`_put_four(i, run) $x`_four(i) = run
+)";
+  const char* const integers = R"(shared $T $x[$count];
+#define $x`_at(i) $x[i]
+#define $x`_four(i) $quad($x`_two(i), $x`_two(i + 2u))
+#define $x`_put_four(i, run) { $x`_put_two(i, run.xy); $x`_put_two(i + 2u, run.zw); }
+)";
+  return macros(text(array.dtype == DType::f32 ? floats : integers, R"(#define $x`_pair $pair
 #define $x`_quad $quad
 #define $x`_two(i) $pair($x`_at(i), $x`_at(i + 1u))
-#define $x`_four(i) $quad($x`_two(i), $x`_two(i + 2u))
 #define $x`_put_two(i, run) { $x`_at(i) = run[0]; $x`_at(i + 1u) = run[1]; }
-#define $x`_put_four(i, run) { $x`_put_two(i, run.xy); $x`_put_two(i + 2u, run.zw); }
 )"),
                 names);
 }
@@ -154,24 +185,37 @@ std::string with_indexing_macros(const std::string& body) {
 
 }  // namespace
 
-std::string dialect(const KernelParts& kernel, const Target& /*target*/) {
-  std::string source =
-      fill(basics,
-           {{"subgroups",
-             kernel.uses("EXCHANGE") ? "#extension GL_KHR_shader_subgroup_shuffle : require" : ""},
-            {"grid_width", grid_width},
-            {"threads", block_threads},
-            {"pushed", Index{pushed_parameters}},
-            {"floats", kernel.shared_bytes / 4 + 1}});
-  for (const DType dtype : {DType::f32, DType::i32, DType::i64})
-    source += buffer_types(dtype, kernel.uses("LAST_OF"));
+std::string dialect(const KernelParts& kernel, const Target& target) {
+  std::string extensions;
+  if (kernel.uses("EXCHANGE")) extensions = "#extension GL_KHR_shader_subgroup_shuffle : require\n";
+  if (const Cooperation& unit = target.cooperation; kernel.uses("SUM_MATRIX"))
+    extensions +=
+        fill(matrices, {{"rows", unit.rows}, {"columns", unit.columns}, {"depth", unit.depth}});
+  std::string source = fill(basics, {{"extensions", extensions},
+                                     {"grid_width", grid_width},
+                                     {"threads", block_threads},
+                                     {"pushed", Index{pushed_parameters}},
+                                     {"quads", kernel.shared_bytes / 16 + 1}});
+  if (getenv("X_SCALAR"))
+    source.replace(source.find("shared vec4 quads["), 18, "shared float floats[4*");
+  // Blocks that read each other's results must bypass their own caches.
+  std::set<DType> dtypes{DType::i32};
+  for (const Parameter& parameter : kernel.parameters) dtypes.insert(parameter.dtype);
+  const bool shares = kernel.uses("LAST_OF");
+  for (const DType dtype : dtypes) {
+    source += buffer_types(dtype, "", "Plain");
+    if (shares) source += buffer_types(dtype, "coherent", "Coherent");
+  }
   const char* const addresses =
       count(kernel.parameters) <= pushed_parameters ? "pushed[" : "Table(pushed[0]).x[";
-  for (int i = 0; i < count(kernel.parameters); ++i)
-    source += parameter_macros(kernel.parameters[i], text(addresses, i, "]"));
+  for (int i = 0; i < count(kernel.parameters); ++i) {
+    const Parameter& parameter = kernel.parameters[i];
+    source += parameter_macros(parameter, text(addresses, i, "]"),
+                               shares && parameter.written ? "Coherent" : "Plain");
+  }
   for (const SharedArray& array : kernel.shared) source += shared_macros(array);
-  return text(source, kernel.uses("LAST_OF") ? tickets : "", mathematics, kernel.functions,
-              "void main() {\n", with_indexing_macros(kernel.body), "}\n");
+  return text(source, shares ? tickets : "", mathematics, kernel.functions, "void main() {\n",
+              with_indexing_macros(kernel.body), "}\n");
 }
 
 }  // namespace kiln::gpu::vulkan

@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "gpu/forks.h"
+#include "gpu/vulkan/blocks.h"
 #include "gpu/vulkan/pipelines.h"
 #include "gpu/vulkan/queue.h"
 #include "gpu/vulkan/vulkan.h"
@@ -12,11 +13,11 @@ namespace {
 // The most that one command can write.
 constexpr Index table_bytes = 65536;
 
-struct Block {
-  Handle buffer = nullptr;
-  Handle memory = nullptr;
-  Bytes address = 0;
-};
+Block needed(Block block) {
+  if (block.buffer == nullptr) check(no_device_memory, "starting");
+  return block;
+}
+
 const Block& block_of(Location location) { return *std::bit_cast<const Block*>(location.block); }
 
 Target target_for(const Physical& device) {
@@ -26,6 +27,7 @@ Target target_for(const Physical& device) {
   const Index subgroup = device.subgroups.least > 0 ? device.subgroups.least
                                                     : std::min<Count>(device.later.subgroup, 4);
   const bool shuffles = device.subgroups_can(subgroup_shuffle) && !is_switched_off("subgroups");
+  const Count* const matrix = device.matrix.extents;
   // The dialect keeps arrays of integers apart.
   const Index shared = std::min<Index>(device.properties.shared_bytes, 64 << 10) - 4096;
   return {.dialect = dialect,
@@ -33,7 +35,8 @@ Target target_for(const Physical& device) {
           .shared_bytes = shared,
           .processor_shared_bytes = 2 * shared,
           .parameters = 256,
-          .subgroup = shuffles ? subgroup : 1};
+          .subgroup = shuffles ? subgroup : 1,
+          .cooperation = {matrix[0], matrix[1], matrix[2], device.later.subgroup}};
 }
 
 class VulkanDriver : public Driver {
@@ -43,7 +46,8 @@ class VulkanDriver : public Driver {
         target_(target_for(physical)),
         queue_(physical),
         pipelines_(queue_.device()),
-        table_(needed_block(table_bytes, device_local)) {}
+        blocks_(physical, queue_.device()),
+        table_(needed(blocks_.for_kernels(table_bytes))) {}
 
   const Target& target() const override { return target_; }
 
@@ -52,33 +56,34 @@ class VulkanDriver : public Driver {
     return physical_.memory_figures(in_use);
   }
   std::uint64_t allocate(Index bytes) override {
-    const Block block = new_block(bytes, device_local);
+    const Block block = blocks_.for_kernels(bytes);
     return block.buffer == nullptr ? 0 : std::bit_cast<std::uint64_t>(new Block(block));
   }
   void release(std::uint64_t handle) noexcept override {
-    const std::unique_ptr<const Block> block(&block_of({handle}));
+    const std::unique_ptr<Block> block(std::bit_cast<Block*>(handle));
     try {
       queue_.synchronize();
-      destroy(*block);
+      blocks_.destroy(*block);
     } catch (const Error&) {
       // A lost device, or the parent's, has nothing to give back.
     }
   }
 
-  // Reading memory that the host doesn't cache is very slow.
+  std::byte* reach(Location place) override {
+    if (block_of(place).mapped == nullptr) return nullptr;
+    add_barrier(queue_.next_commands(), true);
+    queue_.synchronize();
+    return block_of(place).mapped + place.offset;
+  }
   std::byte* pin(Index bytes) override {
-    const bool cached = physical_.memory_kind(host_coherent | host_cached) >= 0;
-    pinned_ = needed_block(bytes, host_coherent | (cached ? host_cached : 0));
-    void* mapped = nullptr;
-    check(api().vkMapMemory(queue_.device(), pinned_.memory, 0, bytes, 0, &mapped),
-          "pinning host memory");
-    return mapped_ = static_cast<std::byte*>(mapped);
+    pinned_ = needed(blocks_.for_staging(bytes));
+    return pinned_.mapped;
   }
   void send(const std::byte* from, Location to, Index bytes) override {
-    transfer(pinned_, from - mapped_, block_of(to), to.offset, bytes);
+    transfer(pinned_, from - pinned_.mapped, block_of(to), to.offset, bytes);
   }
   void receive(Location from, std::byte* to, Index bytes) override {
-    transfer(block_of(from), from.offset, pinned_, to - mapped_, bytes);
+    transfer(block_of(from), from.offset, pinned_, to - pinned_.mapped, bytes);
   }
   void mark(int which) override { queue_.mark(which); }
   void wait_for(int which) override { queue_.wait_for(which); }
@@ -137,43 +142,6 @@ class VulkanDriver : public Driver {
     Index launches;
   };
 
-  // Empty if there is no room.
-  Block new_block(Index bytes, Count flags) const {
-    refuse_forks();
-    const Api& vk = api();
-    Handle device = queue_.device();
-    Block block;
-    const NewBuffer buffer{.bytes = static_cast<Bytes>(bytes), .uses = buffer_uses};
-    Status status = vk.vkCreateBuffer(device, &buffer, nullptr, &block.buffer);
-    if (status == 0) {
-      Needs needs{};
-      vk.vkGetBufferMemoryRequirements(device, block.buffer, &needs);
-      MemoryFlags addressed{.flags = addressed_memory};
-      const int kind = physical_.memory_kind(flags, needs.kinds);
-      const NewMemory memory{
-          .next = &addressed, .bytes = needs.bytes, .kind = static_cast<Count>(kind)};
-      status = kind < 0 ? no_device_memory
-                        : vk.vkAllocateMemory(device, &memory, nullptr, &block.memory);
-    }
-    if (status == 0) status = vk.vkBindBufferMemory(device, block.buffer, block.memory, 0);
-    if (status != 0) destroy(block);
-    if (status == no_device_memory || status == no_host_memory || status == too_many_objects)
-      return {};
-    check(status, "allocating");
-    const AddressQuery query{.buffer = block.buffer};
-    block.address = vk.vkGetBufferDeviceAddress(device, &query);
-    return block;
-  }
-  Block needed_block(Index bytes, Count flags) const {
-    const Block block = new_block(bytes, flags);
-    if (block.buffer == nullptr) check(no_device_memory, "starting");
-    return block;
-  }
-  void destroy(const Block& block) const {
-    api().vkDestroyBuffer(queue_.device(), block.buffer, nullptr);
-    api().vkFreeMemory(queue_.device(), block.memory, nullptr);
-  }
-
   void transfer(const Block& from, Bytes from_offset, const Block& to, Bytes to_offset,
                 Bytes bytes) {
     Handle commands = queue_.next_commands();
@@ -207,8 +175,9 @@ class VulkanDriver : public Driver {
       vk.vkCmdPushConstants(commands, pipelines_.layout(), compute_stage, 0,
                             pushed_parameters * sizeof(Bytes), pushed[i].data());
       vk.vkCmdDispatch(commands, std::min(blocks, grid_width), ceil_div(blocks, grid_width), 1);
-      add_barrier(commands);
+      if (i + 1 < count(pushed)) add_kernel_barrier(commands);
     }
+    add_barrier(commands);
     return count(pushed);
   }
 
@@ -216,9 +185,9 @@ class VulkanDriver : public Driver {
   Target target_;
   Queue queue_;
   Pipelines pipelines_;
+  Blocks blocks_;
   Block table_;
   Block pinned_;
-  std::byte* mapped_ = nullptr;
 };
 
 }  // namespace

@@ -1,12 +1,27 @@
 // What the survey learns of a device.
 #pragma once
 
+#include <array>
 #include <set>
 
 #include "gpu/driver.h"
 #include "gpu/vulkan/api.h"
 
 namespace kiln::gpu::vulkan {
+
+// What kernels with cooperative matrices need: a chain of structures, to ask about or to switch on.
+struct MatrixNeeds {
+  static constexpr std::array extensions{"VK_KHR_cooperative_matrix",
+                                         "VK_EXT_subgroup_size_control"};
+  HalfFeatures halves{.f16 = 1};
+  SubgroupFeatures subgroups{.next = &halves, .full = 1};
+  ModelFeatures model{.next = &subgroups, .model = 1, .device_scope = 1};
+  MatrixFeatures first{.next = &model, .matrices = 1};
+
+  bool met() const {
+    return (halves.f16 & subgroups.full & model.model & model.device_scope & first.matrices) != 0;
+  }
+};
 
 struct Physical {
   explicit Physical(Handle handle);
@@ -24,7 +39,7 @@ struct Physical {
   int queue_family = -1;
   bool has_addresses = false;
   bool has_f16 = false;
-  // The first shape of cooperative matrices in f16, or zeros.
+  // The first shape of cooperative matrices in f16 that kernels can use, or zeros.
   MatrixShape matrix;
 
   bool subgroups_can(Count operation) const {

@@ -26,6 +26,8 @@ Handle Pipelines::create(std::string_view code, std::string& cached) const {
   const NewShader shader{.bytes = code.size(), .code = words.data()};
   const NewCache contents{.bytes = cached.size(), .data = cached.data()};
   NewPipeline wanted{.stage = {.stage = compute_stage, .name = "main"}, .layout = layout_};
+  if (code.find("SPV_KHR_cooperative_matrix") != std::string_view::npos)
+    wanted.stage.flags = full_subgroups;
   Handle cache = nullptr;
   Handle pipeline = nullptr;
   Size size = 0;

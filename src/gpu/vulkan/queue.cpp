@@ -14,6 +14,12 @@ void add_barrier(Handle commands, bool for_host) {
                              0, 1, &barrier, 0, nullptr, 0, nullptr);
 }
 
+void add_kernel_barrier(Handle commands) {
+  const Barrier barrier{.before = shader_writes, .after = shader_writes | shader_reads};
+  api().vkCmdPipelineBarrier(commands, computing, computing, 0, 1, &barrier, 0, nullptr, 0,
+                             nullptr);
+}
+
 Queue::Queue(const Physical& physical) {
   const auto family = static_cast<Count>(physical.queue_family);
   const float priority = 1;
@@ -21,12 +27,20 @@ Queue::Queue(const Physical& physical) {
   AddressFeatures addresses{.addresses = 1};
   Features features{.next = &addresses};
   features.has[int64_feature] = 1;
-  const char* const subset = "VK_KHR_portability_subset";
+  std::vector<const char*> extensions;
+  if (const char* const subset = "VK_KHR_portability_subset"; physical.extensions.contains(subset))
+    extensions.push_back(subset);
+  MatrixNeeds needs;
+  if (physical.matrix.extents[0] > 0) {
+    addresses.next = &needs.first;
+    extensions.insert(extensions.end(), MatrixNeeds::extensions.begin(),
+                      MatrixNeeds::extensions.end());
+  }
   const NewDevice device{.next = &features,
                          .queue_count = 1,
                          .queues = &queue,
-                         .extension_count = static_cast<Count>(physical.extensions.count(subset)),
-                         .extensions = &subset};
+                         .extension_count = static_cast<Count>(extensions.size()),
+                         .extensions = extensions.data()};
   check(api().vkCreateDevice(physical.handle, &device, nullptr, &device_), "starting");
   api().vkGetDeviceQueue(device_, family, 0, &queue_);
   const NewPool pool{.family = family};

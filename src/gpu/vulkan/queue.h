@@ -7,6 +7,8 @@ namespace kiln::gpu::vulkan {
 
 // Makes what `commands` has done so far visible to whatever follows.
 void add_barrier(Handle commands, bool for_host = false);
+// The same, but only from one kernel to the next.
+void add_kernel_barrier(Handle commands);
 
 class Queue {
  public:

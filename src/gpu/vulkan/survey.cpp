@@ -71,6 +71,23 @@ std::string find_devices() {
          "its maker's).";
 }
 
+MatrixShape usable_matrix(Handle device) {
+  MatrixNeeds needs;
+  Features features{.next = &needs.first};
+  loaded.vkGetPhysicalDeviceFeatures2(device, &features);
+  const auto list = reinterpret_cast<Status (*)(Handle, Count*, MatrixShape*)>(
+      loaded.vkGetInstanceProcAddr(instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"));
+  if (list == nullptr || !needs.met()) return {};
+  for (const MatrixShape& shape : listed<MatrixShape>(list, device)) {
+    constexpr std::array<Count, 4> types{f16_component, f16_component, f32_component,
+                                         f32_component};
+    if (shape.scope == subgroup_scope && std::ranges::equal(shape.types, types) &&
+        std::ranges::all_of(shape.extents, [](Count n) { return n == 8 || n == 16; }))
+      return shape;
+  }
+  return {};
+}
+
 Description describe(const Physical& device) {
   using Kind = Description::Kind;
   const Properties& properties = device.properties;
@@ -121,15 +138,9 @@ Physical::Physical(Handle handle)
   if (extensions.contains("VK_EXT_subgroup_size_control")) ask(subgroups);
   if (extensions.contains("VK_NV_shader_sm_builtins")) ask(nvidia);
   if (extensions.contains("VK_AMD_shader_core_properties")) ask(amd);
-  using ListShapes = Status (*)(Handle, Count*, MatrixShape*);
-  if (extensions.contains("VK_KHR_cooperative_matrix")) {
-    const auto list = reinterpret_cast<ListShapes>(loaded.vkGetInstanceProcAddr(
-        instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"));
-    for (const MatrixShape& shape :
-         list == nullptr ? std::vector<MatrixShape>{} : listed<MatrixShape>(list, handle)) {
-      if (matrix.extents[0] == 0 && shape.types[0] == f16_component) matrix = shape;
-    }
-  }
+  if (std::ranges::all_of(MatrixNeeds::extensions,
+                          [&](const char* name) { return extensions.contains(name); }))
+    matrix = usable_matrix(handle);
   HalfFeatures halves;
   AddressFeatures addresses{.next = &halves};
   Features features{.next = &addresses};
