@@ -22,5 +22,16 @@ peak_megabytes <- function(code) {
 # The numbers that a script in bench/ prints, or NA if PYTHON is not set.
 from_python <- function(script, ...) {
   python <- Sys.getenv("PYTHON")
-  if (python == "") NA else as.numeric(system2(python, c(file.path("bench", script), ...), TRUE))
+  if (python == "") {
+    return(NA)
+  }
+  # R puts the system's libraries first, and they would hide those that PyTorch brings.
+  folders <- strsplit(Sys.getenv("LD_LIBRARY_PATH"), ":")[[1L]]
+  folders <- paste(folders[!startsWith(folders, "/usr/lib/")], collapse = ":")
+  printed <- system2(
+    python, c(file.path("bench", script), ...), TRUE,
+    env = paste0("LD_LIBRARY_PATH=", shQuote(folders))
+  )
+  stopifnot(is.null(attr(printed, "status")))
+  as.numeric(printed)
 }

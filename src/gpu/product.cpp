@@ -246,27 +246,25 @@ UNROLL for (u32 q = 0u; q < 4u; ++q) UNROLL for (u32 $i = 0u; $i < $own; $i += 4
     constexpr std::array precisions{"", "tf32", "bf16", "f16"};
     const std::string precision =
         t_.unit == Unit::doubles ? "f64" : precisions.at(static_cast<int>(spec_.precision));
-    const bool shrinks = t_.unit == Unit::doubles && dtype_ == DType::f32;
-    const auto operand = [&](const std::string& convert, const Factor& factor, Index extent,
-                             const std::string& slab) {
+
+    const auto operand = [&](const Factor& factor, Index extent, const std::string& slab) {
       const Text pitch = t_.pitch(factor, extent);
       const auto element = [&](const std::string& k) {
         return slabs_.at(slab + " + " +
                          (factor.along_depth ? "at * " + pitch + " + " + k
                                              : "(" + k + ") * " + pitch + " + at"));
       };
-      return convert + "(" + element("deep") +
+      return "OPERAND_" + precision + "(" + element("deep") +
              (t_.step == 8 ? ")" : ", " + element("deep + 4u") + ")");
     };
-    const Blanks names{
-        {"high", t_.worker_rows / 16},
-        {"wide", t_.worker_columns / 8},
-        {"precision", precision},
+    const Blanks names{{"high", t_.worker_rows / 16},
+                       {"wide", t_.worker_columns / 8},
+                       {"precision", precision},
 
-        {"operand_type", t_.unit == Unit::doubles ? "double" : "u32"},
-        {"a", operand(shrinks ? "SHRUNK_f64" : "OPERAND_" + precision, p_.left, t_.rows, "slab")},
-        {"grown", shrinks ? " * GROWTH_f64" : ""},
-        {"b", operand("OPERAND_" + precision, p_.right, t_.columns, code("slab + $left_size"))}};
+                       {"operand_type", t_.unit == Unit::doubles ? "double" : "u32"},
+                       {"a", operand(p_.left, t_.rows, "slab")},
+
+                       {"b", operand(p_.right, t_.columns, code("slab + $left_size"))}};
     return {code(R"($operand_type a[$high * 4u];
 $operand_type b[$wide * 2u];
 UNROLL for (u32 i = 0u; i < $high * 4u; ++i) {
@@ -287,7 +285,7 @@ UNROLL for (u32 i = 0u; i < $high; ++i) UNROLL for (u32 j = 0u; j < $wide; ++j)
   u32 row = (down * $high + i / 4u / $wide) * 16u + i / 2u % 2u * 8u + THREAD % 32u / 4u;
   u32 column = (across * $wide + i / 4u % $wide) * 8u + THREAD % 4u * 2u;
   $T pair[2];
-  UNROLL for (u32 v = 0u; v < 2u; ++v) pair[v] = AS($T, sums[i + v]$grown);
+  UNROLL for (u32 v = 0u; v < 2u; ++v) pair[v] = AS($T, sums[i + v]);
   STORE(2, pair, 0u, $slabs, (team * $rows + row) * $pitch + column);
 }
 )",

@@ -42,7 +42,6 @@ struct SharedArray {
 //   FORESEE(element)       a hint that it will be read
 //   OPERAND_tf32(x), OPERAND_bf16(x, y), MULTIPLY_tf32(...) and the like
 //                          a subgroup's product of 16 rows by 8 columns, as product.cpp uses it
-//   SHRUNK_f64(x)          a float as a double, divided by GROWTH_f64
 //   SUBGROUP, LEFT_MATRIX, RIGHT_MATRIX, SUM_MATRIX, PRODUCT_PLUS(a, b, c)   cooperative matrices
 //   LOAD_MATRIX(matrix, shared, at, pitch, by_rows), STORE_MATRIX(matrix, shared, at, pitch)
 //   HALVES(x, y)           two numbers in f16, as the bits of one float

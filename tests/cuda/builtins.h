@@ -85,9 +85,6 @@ inline void multiply(int packed, bool f16, float* c, const unsigned* a, const un
     }
   }
 }
-#define __float_as_int(x) __builtin_bit_cast(int, x)
-#define __hiloint2double(high, low) \
-  __builtin_bit_cast(double, (unsigned long long)(high) << 32 | (low))
 #define OPERAND_f64(x) (double)(x)
 inline void multiply(double* c, const double* a, const double* b) {
   double left[32][4];

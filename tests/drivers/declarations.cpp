@@ -94,6 +94,8 @@ KILN_FIELD(LaterProperties, largest_allocation, VkPhysicalDeviceVulkan11Properti
            maxMemoryAllocationSize)
 KILN_FIELD(MemoryProperties, heaps, VkPhysicalDeviceMemoryProperties2, memoryProperties.memoryHeaps)
 KILN_FIELD(AmdCores, wavefronts, VkPhysicalDeviceShaderCorePropertiesAMD, wavefrontsPerSimd)
+KILN_FIELD(FloatControls, keeps_nan, VkPhysicalDeviceFloatControlsProperties,
+           shaderSignedZeroInfNanPreserveFloat32)
 KILN_FIELD(MatrixShape, types, VkCooperativeMatrixPropertiesKHR, AType)
 }  // namespace vulkan
 

@@ -87,20 +87,7 @@ constexpr const char* tickets =
 #define LAST_OF(n, counter, i, shared) last_of(n, counter + (i), shared + 0)
 )";
 
-// Conversions to f64 are slow, and hold up the matrix units. Moving a float's fields into a
-// double's scales it exactly, and the product with zero fills the exponent of an infinity or a NaN.
-constexpr const char* matrix_units = R"(#ifdef X_PLAIN
-#define GROWTH_f64 1.0
-#define SHRUNK_f64(x) (double)(x)
-#else
-#define GROWTH_f64 0x1p896
-__forceinline__ double SHRUNK_f64(float x) {
-  const i32 bits = __float_as_int(x);
-  return __hiloint2double((bits >> 3 & 0x8fffffff) | (__float_as_int(x * 0.0f) & 0x70000000),
-                          (u32)bits << 29);
-}
-#endif
-#if __CUDA_ARCH__ >= 800
+constexpr const char* matrix_units = R"(#if __CUDA_ARCH__ >= 800
 __forceinline__ u32 OPERAND_tf32(float x) {
   u32 bits;
 #if __CUDA_ARCH__ >= 900
@@ -117,11 +104,7 @@ __forceinline__ u32 OPERAND_tf32(float x) {
     return bits;                                                              \
   }
 OPERAND(bf16) OPERAND(f16)
-#ifdef X_FAKE
-#define OPERAND_f64(x) __hiloint2double((__float_as_int(x) >> 3 & 0x8fffffff) + 0x38000000, __float_as_int(x) << 29)
-#else
 #define OPERAND_f64(x) AS(double, x)
-#endif
 #define MULTIPLY(form, C, A, c, i, a, j, b, k)                                                \
   asm("mma.sync.aligned." form " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "              \
       "{%0, %1, %2, %3};"                                                                     \
@@ -145,8 +128,7 @@ std::string dialect(const KernelParts& kernel, const Target& /*target*/) {
   for (const SharedArray& array : kernel.shared)
     shared += text("const Shared<", type_name(array.dtype), ", ", array.offset, "> ", array.name,
                    "{};\n");
-  return text(getenv("KILN_X") ? text("#define ", getenv("KILN_X"), "\n") : "", basics,
-              kernel.uses("FETCH") ? fetches : "", kernel.uses("LAST_OF") ? tickets : "",
+  return text(basics, kernel.uses("FETCH") ? fetches : "", kernel.uses("LAST_OF") ? tickets : "",
               kernel.uses("MULTIPLY") ? matrix_units : "", kernel.functions,
               "extern \"C\" __global__ void __launch_bounds__(", block_threads, ", ",
               kernel.resident_blocks, ") run(", list, R"() {

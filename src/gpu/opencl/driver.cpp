@@ -56,7 +56,7 @@ class OpenclDriver : public Driver {
         compiler_(text("OpenCL ", text_of(device, driver_version), " for ",
                        text_of(device, device_name))) {
     // PoCL misplaces barriers in optimised code.
-    if ((number_of<Flags>(device, device_type) & cpu_type) != 0) options_ += " -cl-opt-disable";
+    if (is_software()) options_ += " -cl-opt-disable";
     // For the fence of later versions.
     const std::string version = text_of(device, device_version);
     if (version >= "OpenCL 2")
@@ -122,9 +122,10 @@ class OpenclDriver : public Driver {
 
   std::string compiler() const override { return compiler_; }
   std::string compile(const std::string& source) const override {
-    // Some drivers crash when two threads build at once.
+    // Software drivers crash when two threads build at once.
     static std::mutex building;
-    const std::lock_guard lock(building);
+    std::unique_lock lock(building, std::defer_lock);
+    if (is_software()) lock.lock();
     const char* start = source.c_str();
     const Owned program =
         owned(created("compiling", enter().clCreateProgramWithSource, context_, 1, &start, nullptr),
@@ -173,10 +174,14 @@ class OpenclDriver : public Driver {
   }
   void submit(Recording& recording) override {
     const Size block = block_threads;
-    for (const auto& [kernel, threads] : static_cast<Launches&>(recording).kernels)
+    const auto& kernels = static_cast<Launches&>(recording).kernels;
+    for (const auto& [kernel, threads] : kernels)
       check(enter().clEnqueueNDRangeKernel(queue_, kernel.get(), 1, nullptr, &threads, &block, 0,
                                            nullptr, nullptr),
             "launching");
+    // A flush is slow, so small jobs share one.
+    if ((unflushed_ += count(kernels)) < 32) return;
+    unflushed_ = 0;
     check(enter().clFlush(queue_), "launching");
   }
   void synchronize() override { check(enter().clFinish(queue_), "running kernels"); }
@@ -189,6 +194,7 @@ class OpenclDriver : public Driver {
     std::vector<std::pair<Owned, Size>> kernels;
   };
 
+  bool is_software() const { return (number_of<Flags>(device_, device_type) & cpu_type) != 0; }
   Status fill(Handle buffer, Index offset, Index bytes) const {
     const Count zero = 0;
     return enter().clEnqueueFillBuffer(queue_, buffer, &zero, sizeof zero, offset, bytes, 0,
@@ -205,6 +211,7 @@ class OpenclDriver : public Driver {
   std::string options_;
   std::string compiler_;
   std::array<Owned, marks> marks_;
+  int unflushed_ = 0;
 };
 
 }  // namespace

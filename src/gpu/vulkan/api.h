@@ -122,6 +122,9 @@ using Names = const char* const*;
     Count model{}; Count device_scope{}; Count unused{};)                                         \
   X(SubgroupFeatures, VkPhysicalDeviceSubgroupSizeControlFeatures, 1000225002,                    \
     PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES, Count unused{}; Count full{};)                \
+  X(FloatControls, VkPhysicalDeviceFloatControlsProperties, 1000197000,                           \
+    PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES,                                                    \
+    Count unused[3]{}; Count keeps_nan{}; Count also_unused[13]{};)                               \
   X(NvidiaCores, VkPhysicalDeviceShaderSMBuiltinsPropertiesNV, 1000154001,                        \
     PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV, Count processors{}; Count warps{};)         \
   X(AmdCores, VkPhysicalDeviceShaderCorePropertiesAMD, 1000185000,                                \

@@ -12,7 +12,10 @@ constexpr const char* basics = R"(#version 450
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
-$extensions
+#extension GL_EXT_spirv_intrinsics : require
+$extensions// SignedZeroInfNanPreserve, without which a driver may assume that no number is NaN.
+spirv_execution_mode(capabilities = [4466], 4461, 32);
+
 #define u32 uint
 #define u64 uint64_t
 #define i32 int
@@ -142,11 +145,7 @@ std::string parameter_macros(const Parameter& parameter, const std::string& addr
 std::string shared_macros(const SharedArray& array) {
   Blanks names = names_for(array.name, array.dtype);
   names.insert({{"first", array.offset / 16}, {"count", array.count}});
-  const char* const floats = getenv("X_SCALAR") ? R"(#define $x`_at(i) floats[$first * 4u + (i)]
-#define $x`_four(i) $quad($x`_two(i), $x`_two(i + 2u))
-#define $x`_put_four(i, run) { $x`_put_two(i, run.xy); $x`_put_two(i + 2u, run.zw); }
-)"
-                                                : R"(#define $x`_first $first
+  const char* const floats = R"(#define $x`_first $first
 #define $x`_at(i) quads[$first + u32(i) / 4u][u32(i) % 4u]
 #define $x`_four(i) quads[$first + u32(i) / 4u]
 #define $x`_put_four(i, run) $x`_four(i) = run
@@ -196,8 +195,6 @@ std::string dialect(const KernelParts& kernel, const Target& target) {
                                      {"threads", block_threads},
                                      {"pushed", Index{pushed_parameters}},
                                      {"quads", kernel.shared_bytes / 16 + 1}});
-  if (getenv("X_SCALAR"))
-    source.replace(source.find("shared vec4 quads["), 18, "shared float floats[4*");
   // Blocks that read each other's results must bypass their own caches.
   std::set<DType> dtypes{DType::i32};
   for (const Parameter& parameter : kernel.parameters) dtypes.insert(parameter.dtype);

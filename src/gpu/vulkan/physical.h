@@ -31,6 +31,7 @@ struct Physical {
   // Those of an extension are zeros without it.
   Properties properties;
   LaterProperties later;
+  FloatControls floats;
   SubgroupSizes subgroups;
   NvidiaCores nvidia;
   AmdCores amd;

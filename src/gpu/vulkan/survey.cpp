@@ -100,10 +100,10 @@ Description describe(const Physical& device) {
       .memory_bytes = device.memory_figures(0).total,
       .problem = shortfall(std::min(properties.threads, properties.threads_along[0]),
                            properties.shared_bytes)};
-  if (!device.has_addresses || device.queue_family < 0)
+  if (!device.has_addresses || device.floats.keeps_nan == 0 || device.queue_family < 0)
     found.problem =
-        "kiln needs Vulkan 1.2 with bufferDeviceAddress and shaderInt64. Update the driver, or use "
-        "\"opencl\".";
+        "kiln needs Vulkan 1.2 with bufferDeviceAddress, shaderInt64 and "
+        "shaderSignedZeroInfNanPreserveFloat32. Update the driver, or use \"opencl\".";
   if (found.problem.empty()) found.problem = load_compiler();
   return found;
 }
@@ -135,6 +135,7 @@ Physical::Physical(Handle handle)
     loaded.vkGetPhysicalDeviceProperties2(handle, &with_more);
   };
   ask(later);
+  ask(floats);
   if (extensions.contains("VK_EXT_subgroup_size_control")) ask(subgroups);
   if (extensions.contains("VK_NV_shader_sm_builtins")) ask(nvidia);
   if (extensions.contains("VK_AMD_shader_core_properties")) ask(amd);
