@@ -1,5 +1,8 @@
 // Winograd's convolution (Lavin and Gray, 2016). Tiles of the images and the kernel are moved to a
 // grid of points, where the convolution is one small product for each point.
+#include <atomic>
+
+#include "compile/not_finite.h"
 #include "cpu/inference.h"
 
 namespace kiln::cpu {
@@ -82,9 +85,12 @@ class WinogradConvolution {
       return static_cast<double>((tiles + weights_.lanes) * g_.channels * columns) +
              transform_cost * static_cast<double>(tiles * (g_.channels + columns));
     };
+    std::atomic<bool> finite{true};
     share_out(product_tasks(lines * line_tiles_, filters_, points_ * g_.channels, 0), lines,
-              count(weights_.panels), cost,
-              [&](Range some, Range panels) { run_part(pointers, some, panels); });
+              count(weights_.panels), cost, [&](Range some, Range panels) {
+                if (!run_part(pointers, some, panels)) finite = false;
+              });
+    if (!finite) throw NotFinite{};
   }
 
  private:
@@ -102,7 +108,9 @@ class WinogradConvolution {
     float* at(Index point, Index tile) const { return data + point * stride + tile * width; }
   };
 
-  void run_part(Pointers pointers, Range lines, Range panels) const {
+  // An infinity or a NaN would spoil its whole tile. It reaches every filter, so one is enough to
+  // check.
+  bool run_part(Pointers pointers, Range lines, Range panels) const {
     const Index parts = std::max<Index>(1, lines.size() / ceil_div(least_tiles, line_tiles_));
     const Parts bands(lines, ceil_div(lines.size(), parts));
     const Parts blocks(panels, ceil_div(block_filters, weights_.panels[0].stride));
@@ -116,10 +124,20 @@ class WinogradConvolution {
         const Planes sums(Scratch::staged, points_, tiles, columns.size());
         multiply(static_cast<float*>(pointers[1]), images, tiles, blocks[j],
                  blocks[(j + 1) % blocks.size()].begin, sums);
+        if (j == 0 && !first_column_is_finite(sums, tiles)) return false;
         for (Index line = band.begin; line < band.end; ++line)
           finish_line(pointers, sums, (line - band.begin) * line_tiles_, line, columns);
       }
     }
+    return true;
+  }
+
+  bool first_column_is_finite(const Planes& sums, Index tiles) const {
+    bool finite = true;
+    for (Index point = 0; point < points_; ++point) {
+      for (Index tile = 0; tile < tiles; ++tile) finite &= std::isfinite(*sums.at(point, tile));
+    }
+    return finite;
   }
 
   void transform_images(const float* images, Range band, const Planes& planes) const {

@@ -77,7 +77,8 @@ Device& device_for(Trace& trace, const Values& results, const Residence& residen
 }
 
 // Lets the device choose other ops where weights are constant. Their new forms are constants too.
-Values specialized(Trace& trace, const Values& results, const Device& device, Precision precision) {
+Values specialized(Trace& trace, const Values& results, const Device& device, Precision precision,
+                   bool finite) {
   Graph& graph = trace.graph();
   return copy_graph(
       results, graph,
@@ -90,18 +91,19 @@ Values specialized(Trace& trace, const Values& results, const Device& device, Pr
       [&](const Node& node, const Values& inputs) {
         if (const Value known = recognized(node, inputs)) return known;
         const bool constant = count(inputs) > 1 && trace.is_constant(inputs[1]);
-        return device.for_inference(node, inputs, constant, precision);
+        const Value form = device.for_inference(node, inputs, constant, precision);
+        return form && !finite && graph.producer(form.id).op == Op::winograd_conv ? Value{} : form;
       });
 }
 
 }  // namespace
 
 std::shared_ptr<DevicePlan> DevicePlan::make(Trace& trace, const std::vector<Result>& results,
-                                             Residence& residence) {
+                                             Residence& residence, bool finite) {
   Values values;
   for (const Result& result : results) values.push_back(result.tensor.value());
   Device& device = device_for(trace, values, residence);
-  values = specialized(trace, values, device, residence.precision);
+  values = specialized(trace, values, device, residence.precision, finite);
 
   auto plan = std::make_shared<DevicePlan>();
   Graph& traced = trace.graph();

@@ -41,8 +41,9 @@ class DevicePlan {
     Tensor tensor;
     int index;
   };
+  // A plan that expects `finite` numbers may be quicker, and may throw NotFinite.
   static std::shared_ptr<DevicePlan> make(Trace& trace, const std::vector<Result>& results,
-                                          Residence& residence);
+                                          Residence& residence, bool finite);
 
   // Reads its inputs from registers, and puts its results there.
   void run(Arrays& registers);

@@ -166,34 +166,30 @@ void Forest::walk_rows(const Rank* columns, Index rows, const Visit& visit) cons
   }
 }
 
-// One row in `abreast` trees.
+// One row in many trees, a level at a time.
 template <class Visit>
 void Forest::walk_trees(const Rank* columns, const Visit& visit) const {
+  constexpr Index together = 64;
   const Step* const steps = steps_.data();
-  for (Index first = 0; first < tree_count(); first += abreast) {
-    const Index some = std::min<Index>(abreast, tree_count() - first);
-    std::uint32_t at[abreast];
+  for (Index first = 0; first < tree_count(); first += together) {
+    const Index some = std::min(together, tree_count() - first);
+    std::uint32_t at[together];
     int depth = 0;
-#pragma GCC unroll 8
-    for (int i = 0; i < abreast; ++i) {
-      const Tree& tree = trees_[first + std::min<Index>(i, some - 1)];
-      at[i] = tree.root;
-      depth = std::max(depth, tree.depth);
+    for (Index i = 0; i < some; ++i) {
+      at[i] = trees_[first + i].root;
+      depth = std::max(depth, trees_[first + i].depth);
     }
     for (std::uint32_t moved = 1; moved != 0 && depth > 0; --depth) {
       moved = 0;
-#pragma GCC unroll 8
-      for (std::uint32_t& node : at) {
-        const Step& step = steps[node];
+#pragma GCC unroll 4
+      for (Index i = 0; i < some; ++i) {
+        const Step& step = steps[at[i]];
         const std::uint32_t next = step.next + (columns[step.column] > step.threshold ? 1 : 0);
-        moved |= next ^ node;
-        node = next;
+        moved |= next ^ at[i];
+        at[i] = next;
       }
     }
-#pragma GCC unroll 8
-    for (int i = 0; i < abreast; ++i) {
-      if (i < some) visit(steps[at[i]].votes);
-    }
+    for (Index i = 0; i < some; ++i) visit(steps[at[i]].votes);
   }
 }
 

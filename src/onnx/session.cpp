@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compile/not_finite.h"
 #include "core/interrupt.h"
 #include "onnx/importer.h"
 
@@ -22,7 +23,7 @@ Session::Session(Model model, Residence residence, Services services)
 }
 
 Session::Segment Session::trace(const Block& block, int begin,
-                                const std::function<Tensor(int, Segment&)>& import) {
+                                const std::function<Tensor(int, Segment&)>& import, bool finite) {
   Trace trace(Trace::Mode::planned);
   Segment segment;
   std::map<int, Tensor> imported;
@@ -65,7 +66,7 @@ Session::Segment Session::trace(const Block& block, int begin,
     for (const Tensor& item : listed ? x.items() : Tensors{})
       out.items.push_back(register_for(item));
   }
-  if (!results.empty()) segment.plan = DevicePlan::make(trace, results, residence_);
+  if (!results.empty()) segment.plan = DevicePlan::make(trace, results, residence_, finite);
   segment.step_owners.resize(trace.steps.size(), &block.operations[begin]);
   segment.registers = std::move(trace.registers);
   segment.steps = std::move(trace.steps);
@@ -80,12 +81,27 @@ void Session::prepare(const std::vector<Input>& ports) {
     checked_count(port.shape);
   }
   const std::vector<int>& inputs = model_.main.inputs;
-  segments_[{&model_.main, 0}].push_front(trace(model_.main, 0, [&](int slot, Segment& segment) {
-    const Input& port = ports[std::ranges::lower_bound(inputs, slot) - inputs.begin()];
-    Tensor x = Trace::current().variable(port.type, port.shape);
-    segment.imports.push_back({slot, port.type, port.shape, 0, x.state().index});
+  segments_[{&model_.main, 0}].push_front(trace(
+      model_.main, 0,
+      [&](int slot, Segment& segment) {
+        const Input& port = ports[std::ranges::lower_bound(inputs, slot) - inputs.begin()];
+        Tensor x = Trace::current().variable(port.type, port.shape);
+        segment.imports.push_back({slot, port.type, port.shape, 0, x.state().index});
+        return x;
+      },
+      true));
+}
+
+Session::Segment Session::trace_for_slots(const Block& block, int begin, bool finite) {
+  const auto import = [&](int slot, Segment& segment) {
+    const Array& array = slots_[slot].array;
+    const bool constant = slots_[slot].constant;
+    Tensor x = constant ? array : Trace::current().variable(array.type(), array.shape());
+    segment.imports.push_back(
+        {slot, array.type(), array.shape(), constant ? array.identity() : 0, x.state().index});
     return x;
-  }));
+  };
+  return trace(block, begin, import, finite);
 }
 
 bool Session::applies(const Segment& segment) const {
@@ -104,14 +120,7 @@ Session::Segment& Session::segment_at(const Block& block, int begin) {
     variants.splice(variants.begin(), variants, found);
     return variants.front();
   }
-  variants.push_front(trace(block, begin, [&](int slot, Segment& segment) {
-    const Array& array = slots_[slot].array;
-    const bool constant = slots_[slot].constant;
-    Tensor x = constant ? array : Trace::current().variable(array.type(), array.shape());
-    segment.imports.push_back(
-        {slot, array.type(), array.shape(), constant ? array.identity() : 0, x.state().index});
-    return x;
-  }));
+  variants.push_front(trace_for_slots(block, begin, true));
   if (count(variants) > variant_limit) variants.pop_back();
   return variants.front();
 }
@@ -160,7 +169,13 @@ Arrays Session::run_block(const Block& block, const Arrays& inputs) {
   for (int at = 0; at < count(block.operations);) {
     Segment& segment = segment_at(block, at);
     segment.used = runs_;
-    replay(segment);
+    try {
+      replay(segment);
+    } catch (const NotFinite&) {
+      if (!segment.careful)
+        segment.careful = std::make_unique<Segment>(trace_for_slots(block, at, false));
+      replay(*segment.careful);
+    }
     const int end = std::min(segment.end + 1, count(block.operations));
     if (segment.end < end) run_alone(block.operations[segment.end]);
     for (; at < end; ++at) {

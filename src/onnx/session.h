@@ -61,6 +61,8 @@ class Session : private Walker {
     std::vector<const Operation*> host_operations;
     // The number of the run that last used it.
     Index used = 0;
+    // Stands in where the plan throws NotFinite.
+    std::unique_ptr<Segment> careful;
   };
 
   const Services* services() const override { return &services_; }
@@ -68,7 +70,9 @@ class Session : private Walker {
 
   Arrays run_block(const Block& block, const Arrays& inputs);
   bool applies(const Segment& segment) const;
-  Segment trace(const Block& block, int begin, const std::function<Tensor(int, Segment&)>& import);
+  Segment trace(const Block& block, int begin, const std::function<Tensor(int, Segment&)>& import,
+                bool finite);
+  Segment trace_for_slots(const Block& block, int begin, bool finite);
   Segment& segment_at(const Block& block, int begin);
   void replay(const Segment& segment);
   void run_alone(const Operation& operation);

@@ -18,6 +18,22 @@ test_that("arrays are indexed as in the model, and flat vectors are row-major", 
   expect_close(predict(one_node_model("MatMul", 3:4, weights = list(b = b)), a), a %*% b)
 })
 
+test_that("a missing or infinite pixel reaches only the windows that hold it", {
+  x <- random_array(1, 32, 26, 26)
+  kernel <- random_array(32, 32, 3, 3)
+  model <- one_node_model("Conv", dim(x), weights = list(w = kernel))
+  clean <- predict(model, x)
+  expected <- clean
+  x[1, 5, 7, 8] <- NaN
+  expected[1, , 5:7, 6:8] <- NaN
+  x[1, 9, 20, 13] <- Inf
+  expected[1, , 18:20, 11:13] <- Inf * kernel[, 9, 3:1, 3:1]
+  found <- predict(model, x)
+  finite <- is.finite(expected)
+  expect_identical(found[!finite], expected[!finite])
+  expect_close(found[finite], expected[finite], 1e-4)
+})
+
 test_that("one loaded model follows a shape that it computes from its input", {
   nodes <- list(
     onnx_node("Shape", "x", "rows", end = 1),
