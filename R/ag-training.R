@@ -66,13 +66,14 @@ ag_dataloader <- function(
 #' Data-parallel training
 #'
 #' At each step every replica takes the next element of `data`, and Adam applies the mean of their
-#' gradients. The replicas share one model and one device, and run in turn.
+#' gradients. The replicas share one model and one device, and run in turn. Under `mpirun` they are
+#' shared among the ranks; see `vignette("clusters")`.
 #' @param make_model A function with no arguments that returns a layer; see [ag_linear()].
 #' @param data A list of samples or batches, which is cycled through.
 #' @param loss_fn `function(output, target)`. If `NULL`, the output is the loss.
 #' @param forward_fn `function(model, sample)`; by default `model$forward(sample)`.
 #' @param target_fn `function(sample)`; by default the sample itself.
-#' @param n_gpu The number of replicas; by default 1.
+#' @param n_gpu The number of replicas; by default one for each rank.
 #' @param n_iter The number of steps.
 #' @param lr The learning rate.
 #' @param max_norm Gradients are scaled down to this norm.
@@ -92,22 +93,26 @@ dp_train <- function(
     abort_must_be("data", "a list of samples", data)
   }
   refuse_arguments(c(target_fn = is.null(loss_fn) && !is.null(target_fn)), "without `loss_fn`")
-  replicas <- check_count(n_gpu %||% 1L, arg = "n_gpu")
-  every <- check_verbose(verbose)
+  ranks <- kiln_mpi()
+  replicas <- check_count(n_gpu %||% ranks$size, arg = "n_gpu")
+  every <- check_verbose(verbose) * (ranks$rank == 0L)
   model <- ag_train(make_model())
   optimizer <- optimizer_adam(parameters_of(model), lr)
   loss_of <- function(sample) {
     output <- if (is.null(forward_fn)) model$forward(sample) else forward_fn(model, sample)
     if (is.null(loss_fn)) output else loss_fn(output, (target_fn %||% identity)(sample))
   }
-  history <- numeric(check_count(n_iter))
-  for (step in seq_along(history)) {
-    for (sample in data[((step - 1) * replicas + seq_len(replicas) - 1) %% length(data) + 1]) {
+  take_step <- function(step, samples) {
+    loss <- 0
+    for (sample in samples) {
       share <- with_grad_tape(loss_of(sample) / replicas)
       backward(share)
-      history[step] <- history[step] + as.numeric(share)
+      loss <- loss + as.numeric(share)
     }
-    if (!is.finite(history[step])) {
+    if (ranks$size > 1L) {
+      loss <- sum_team_gradients(optimizer$params, loss)
+    }
+    if (!is.finite(loss)) {
       abort_kiln("diverged", "The loss is no longer finite. Lower `lr`, or set `max_norm`.")
     }
     if (!identical(max_norm, Inf)) {
@@ -115,8 +120,20 @@ dp_train <- function(
     }
     optimizer$step()$zero_grad()
     if (every > 0L && step %% every == 0L) {
-      message("Step ", step, ": ", format_logs(c(loss = history[step])))
+      message("Step ", step, ": ", format_logs(c(loss = loss)))
     }
+    loss
+  }
+  # Each step takes the `own` of its `each` elements of `data`.
+  take_steps <- function(each, own) {
+    vapply(seq_len(check_count(n_iter)), FUN.VALUE = 0, function(step) {
+      take_step(step, data[((step - 1) * each + own - 1) %% length(data) + 1])
+    })
+  }
+  history <- if (ranks$size > 1L) {
+    together(take_team_steps(model, data, replicas, take_steps))
+  } else {
+    take_steps(replicas, seq_len(replicas))
   }
   list(params = optimizer$params, loss_history = history, model = model)
 }

@@ -176,8 +176,8 @@ cpp_release <- function(handles) {
   invisible(.Call(`_kiln_cpp_release`, handles))
 }
 
-cpp_session <- function(model, goals, training, device, seed) {
-  .Call(`_kiln_cpp_session`, model, goals, training, device, seed)
+cpp_session <- function(model, goals, training, device, seed, rank) {
+  .Call(`_kiln_cpp_session`, model, goals, training, device, seed, rank)
 }
 
 cpp_session_arrays <- function(handle, with_state) {
@@ -196,8 +196,32 @@ cpp_session_advance <- function(handle) {
   .Call(`_kiln_cpp_session_advance`, handle)
 }
 
-cpp_session_scores <- function(handle) {
-  .Call(`_kiln_cpp_session_scores`, handle)
+cpp_session_step <- function(handle, rows) {
+  invisible(.Call(`_kiln_cpp_session_step`, handle, rows))
+}
+
+cpp_session_gradients <- function(handle) {
+  .Call(`_kiln_cpp_session_gradients`, handle)
+}
+
+cpp_session_update <- function(handle, gradients, rows, learning_rate) {
+  invisible(.Call(`_kiln_cpp_session_update`, handle, gradients, rows, learning_rate))
+}
+
+cpp_session_statistics <- function(handle) {
+  .Call(`_kiln_cpp_session_statistics`, handle)
+}
+
+cpp_session_set_statistics <- function(handle, statistics) {
+  invisible(.Call(`_kiln_cpp_session_set_statistics`, handle, statistics))
+}
+
+cpp_session_tally <- function(handle) {
+  .Call(`_kiln_cpp_session_tally`, handle)
+}
+
+cpp_session_scores <- function(handle, tallies) {
+  .Call(`_kiln_cpp_session_scores`, handle, tallies)
 }
 
 cpp_session_profile <- function(handle) {

@@ -230,8 +230,8 @@ center_and_scale <- function(x, rows) {
   if (rows < length(x)) {
     x <- x[seq_len(rows)]
   }
-  scale <- stats::sd(x)
-  c(sum(x, 0) / rows, if (is.finite(scale) && scale > 0) scale else 1)
+  moments <- if (isTRUE(the$pools_moments)) team_moments(x) else c(sum(x, 0) / rows, stats::sd(x))
+  c(moments[1L], if (is.finite(moments[2L]) && moments[2L] > 0) moments[2L] else 1)
 }
 
 # Converts a source for training, which allows no missing value.

@@ -39,25 +39,36 @@ sample_tables <- function(samples, pool) {
   lapply(c(samples$inputs, samples$targets), pooled_table, pool)
 }
 
+row_weights <- function(model, samples, class_weight) {
+  if (is.null(class_weight)) {
+    return(samples$weights)
+  }
+  (samples$weights %||% 1) * class_weights(class_weight, samples$targets, model)
+}
+
+weight_table <- function(model, weights, average, pool) {
+  if (is.null(weights)) {
+    return(NULL)
+  }
+  pooled_loss <- function(traced) isTRUE(traced$functions$custom$script$one_number)
+  if (any(vapply(model$compilation$traced, pooled_loss, NA))) {
+    abort_kiln("argument", "Row weights need a `loss` that returns a value for each row.")
+  }
+  if (average == 0) {
+    abort_kiln("value", "`sample_weight` or `class_weight` is zero for every row.")
+  }
+  pooled_table(array_source(matrix(weights / average), 1L, "sample_weight"), pool)
+}
+
+chunk_of <- function(samples, tables, rows) {
+  list(tables = tables, rows = rows, indexed = vapply(samples$targets, `[[`, NA, "indexed"))
+}
+
 # With `normalize`, weights are scaled to a mean of 1, so they don't act as a learning rate.
 new_chunk <- function(model, samples, tables, rows, class_weight, pool, normalize = TRUE) {
-  weights <- samples$weights
-  if (!is.null(class_weight)) {
-    weights <- (weights %||% 1) * class_weights(class_weight, samples$targets, model)
-  }
-  if (!is.null(weights)) {
-    pooled_loss <- function(traced) isTRUE(traced$functions$custom$script$one_number)
-    if (any(vapply(model$compilation$traced, pooled_loss, NA))) {
-      abort_kiln("argument", "Row weights need a `loss` that returns a value for each row.")
-    }
-    average <- if (normalize) mean(weights[rows[1L]:rows[2L]]) else 1
-    if (average == 0) {
-      abort_kiln("value", "`sample_weight` or `class_weight` is zero for every row.")
-    }
-    source <- array_source(matrix(weights / average), 1L, "sample_weight")
-    tables <- c(tables, pooled_table(source, pool))
-  }
-  list(tables = tables, rows = rows, indexed = vapply(samples$targets, `[[`, NA, "indexed"))
+  weights <- row_weights(model, samples, class_weight)
+  average <- if (normalize && !is.null(weights)) mean(weights[rows[1L]:rows[2L]]) else 1
+  chunk_of(samples, c(tables, weight_table(model, weights, average, pool)), rows)
 }
 
 chunk_feed <- function(chunk) {
@@ -82,11 +93,15 @@ check_sample_list <- function(parts, arg, least = 2L) {
 # `data` is a generator, a list of `x` and `y`, or a data frame for a model fitted by formula.
 held_out_feed <- function(model, data, pool) {
   if (is.function(data)) {
-    return(generator_feed(model, generator_reader(data), NULL))
+    feed_from <- if (pool$shared) team_generator_feed else generator_feed
+    return(feed_from(model, generator_reader(data), NULL))
   }
   by_formula <- is.data.frame(data) && !is.null(model$response)
   parts <- if (by_formula) list(x = data) else check_sample_list(data, "validation_data")
   args <- paste0("validation_data", if (by_formula) c("", "") else c("[[1]]", "[[2]]"))
   samples <- sample_sources(model, parts$x, parts$y, parts$sample_weight, args)
+  if (pool$shared) {
+    return(chunk_feed(team_chunk(model, parts, NULL, pool)))
+  }
   whole_feed(model, samples, NULL, pool)
 }

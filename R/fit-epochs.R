@@ -46,10 +46,18 @@ keep_unfinished_fit <- function(state) {
   the$unfinished_fit <- tryCatch(state$model(), kiln_error = function(error) NULL)
 }
 
+# Ranks stop when a callback on any of them asks.
+settle_stop <- function(session, state) {
+  if (session$shared) {
+    state$stop <- team_sum(as.numeric(isTRUE(state$stop))) > 0
+  }
+  isTRUE(state$stop)
+}
+
 run_epoch <- function(session, feeds, plan, state, progress) {
   epoch <- length(state$logs) + 1L
   call_back(plan$callbacks, "on_epoch_begin", epoch, list(), state)
-  if (isTRUE(state$stop)) {
+  if (settle_stop(session, state)) {
     return(invisible())
   }
   progress$begin(epoch)
@@ -64,8 +72,9 @@ run_epoch <- function(session, feeds, plan, state, progress) {
   state$logs[[epoch]] <- logs
   progress$end(epoch, logs)
   call_back(plan$callbacks, "on_epoch_end", epoch, as.list(logs), state)
+  settle_stop(session, state)
   # Saved last, so that a checkpoint has what every callback learnt from this epoch.
-  for (path in state$checkpoints) {
+  for (path in if (!session$shared || the$team$rank == 0L) state$checkpoints) {
     ggml_save_model(state$model(), path)
   }
   state$checkpoints <- NULL

@@ -20,7 +20,7 @@ new_progress <- function(plan, rows, epochs, frame) {
   list(
     begin = function(epoch) current$label <- paste0("Epoch ", epoch, "/", plan$epochs),
     step = function(done, loss) {
-      status <- paste0(current$label, ", ", format_logs(c(loss = loss)))
+      status <- paste0(current$label, if (!is.na(loss)) paste0(", ", format_logs(c(loss = loss))))
       cli::cli_progress_update(if (is.na(rows)) 0 else done, status = status, id = bar)
     },
     end = function(epoch, logs) {

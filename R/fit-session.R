@@ -60,8 +60,11 @@ new_session <- function(model, training, pool, seed = NULL) {
   if ("auc" %in% model$compilation$metrics && !any(vapply(goals, `[[`, NA, "ranked"))) {
     abort_kiln("argument", "The \"auc\" in `metrics` needs a cross-entropy `loss`.")
   }
+  rank <- if (isTRUE(pool$shared)) the$team$rank else -1L
   list(
-    handle = pooled(cpp_session(model, goals, training, pool$device, seed), pool),
+    handle = pooled(cpp_session(model, goals, training, pool$device, seed, rank), pool),
+    shared = rank >= 0L,
+    accumulation = model$compilation$update$accumulation_steps,
     report = score_reporter(model, goals)
   )
 }
@@ -100,23 +103,28 @@ begin_pass <- function(session, chunk, batch_size, learning_rate, shuffle) {
   )
 }
 
-# Takes the session through a feed, training if there is a `learning_rate`. `report` hears of the
-# rows just done and the running loss.
-run_feed <- function(
-  session, feed, batch_size, learning_rate = NULL, shuffle = FALSE, report = NULL
+# Trains if there is a `learning_rate`. `report` hears of the rows just done and the running loss.
+run_chunk <- function(
+  session, chunk, batch_size, learning_rate = NULL, shuffle = FALSE, report = NULL
 ) {
-  feed(function(chunk) {
-    begin_pass(session, chunk, batch_size, learning_rate, shuffle)
-    left <- chunk$rows[2L] - chunk$rows[1L] + 1
-    while (left > 0) {
-      status <- cpp_session_advance(session$handle)
-      if (!is.null(report)) {
-        report(left - status[1L], status[2L])
-      }
-      left <- status[1L]
+  begin_pass(session, chunk, batch_size, learning_rate, shuffle)
+  left <- chunk$rows[2L] - chunk$rows[1L] + 1
+  while (left > 0) {
+    status <- cpp_session_advance(session$handle)
+    if (!is.null(report)) {
+      report(left - status[1L], status[2L])
     }
-  })
-  session$report(cpp_session_scores(session$handle))
+    left <- status[1L]
+  }
+}
+
+# Takes the session through each chunk of a feed, and gives the scores.
+run_feed <- function(session, feed, ...) {
+  if (session$shared) {
+    return(run_team_feed(session, feed, ...))
+  }
+  feed(function(chunk) run_chunk(session, chunk, ...))
+  session$report(cpp_session_scores(session$handle, NULL))
 }
 
 # The model with the weights that the session has now.

@@ -6,6 +6,8 @@
 #' After Ctrl-C, or an error in a callback or generator, `kiln_last_fit()` gives the model as it
 #' then stood. A loss that stops being finite is an error of class `kiln_error_diverged`.
 #'
+#' Under `mpirun`, all ranks train one model; see `vignette("clusters")`.
+#'
 #' @section Data:
 #' `x` is a numeric array with samples first, a sparse matrix, a data frame, a formula or a
 #' generator (see [ggml_image_generator()]). Several inputs go in a list. No value may be missing.
@@ -76,9 +78,16 @@ ggml_fit <- function(
     standardize = check_flag(standardize),
     steps = unless_null(steps_per_epoch, check_count(steps_per_epoch))
   )
-  pool <- new.env(parent = emptyenv())
+  pool <- list2env(list(shared = has_team()), parent = emptyenv())
   on.exit(release_pool(pool))
-  feeds <- (if (is.function(x)) generator_feeds else array_feeds)(model, given, plan, pool)
+  if (pool$shared && the$team$rank > 0L) {
+    plan$verbose <- 0L
+  }
+  (if (pool$shared) together else force)(fit_planned(model, given, validation_data, plan, pool))
+}
+
+fit_planned <- function(model, given, validation_data, plan, pool) {
+  feeds <- (if (is.function(given$x)) generator_feeds else array_feeds)(model, given, plan, pool)
   model <- feeds$model
   model$fitted_on <- pool$device
   if (!is.null(validation_data)) {
@@ -89,7 +98,12 @@ ggml_fit <- function(
     model$progress <- c(draw_seed(), 0, 0, 0)
     model <- with_given_starts(model)
   }
-  session <- new_session(model, TRUE, pool, unless_null(origin, origin$seed %||% model$progress[1L]))
+  seed <- unless_null(origin, origin$seed %||% model$progress[1L])
+  if (pool$shared) {
+    model <- team_model(model, plan)
+    seed <- from_first_rank(seed)
+  }
+  session <- new_session(model, TRUE, pool, seed)
   run_epochs(model, session, feeds, plan)
 }
 
@@ -146,7 +160,12 @@ array_feeds <- function(model, given, plan, pool) {
     abort_kiln("argument", "`validation_split` leaves one side of the ", rows, " rows empty.")
   }
   y <- y %||% formula_response(model, x, "x")
-  model <- adapted(model, x, y, kept, given$standardize, terms$predictors)
+  adapt <- function() adapted(model, x, y, kept, given$standardize, terms$predictors)
+  if (isTRUE(pool$shared)) {
+    parts <- list(x = x, y = y, sample_weight = given$sample_weight)
+    return(team_array_feeds(parts, kept, adapt, given$class_weight, plan, pool))
+  }
+  model <- adapt()
   samples <- sample_sources(model, x, y, given$sample_weight)
   pool$device <- fit_device(model, kept, plan)
   tables <- sample_tables(samples, pool)
@@ -167,10 +186,13 @@ generator_feeds <- function(model, given, plan, pool) {
   read <- generator_reader(given$x)
   first <- read(1L, peek = TRUE)
   rows <- NROW(split_inputs(model, first$x, "x")[[1L]])
-  model <- adapted(model, first$x, first$y, rows, given$standardize)
+  adapt <- function() adapted(model, first$x, first$y, rows, given$standardize)
+  model <- if (pool$shared) adapted_by_team(adapt, same_on_all_ranks(first)) else adapt()
   # A generator's length is unknown until it ends.
-  pool$device <- fit_device(model, rows * (given$steps %||% 100), plan)
-  training <- generator_feed(model, read, given$class_weight, given$steps %||% Inf)
+  choose_device <- if (pool$shared) team_device else fit_device
+  pool$device <- choose_device(model, rows * (given$steps %||% 100), plan)
+  feed_from <- if (pool$shared) team_generator_feed else generator_feed
+  training <- feed_from(model, read, given$class_weight, given$steps %||% Inf)
   list(model = model, rows = NA, training = training)
 }
 

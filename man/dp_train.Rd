@@ -29,7 +29,7 @@ dp_train(
 
 \item{target_fn}{\verb{function(sample)}; by default the sample itself.}
 
-\item{n_gpu}{The number of replicas; by default 1.}
+\item{n_gpu}{The number of replicas; by default one for each rank.}
 
 \item{n_iter}{The number of steps.}
 
@@ -46,7 +46,8 @@ A list of \code{params}, \code{loss_history} and \code{model}.
 }
 \description{
 At each step every replica takes the next element of \code{data}, and Adam applies the mean of their
-gradients. The replicas share one model and one device, and run in turn.
+gradients. The replicas share one model and one device, and run in turn. Under \code{mpirun} they are
+shared among the ranks; see \code{vignette("clusters")}.
 }
 \examples{
 batches <- replicate(4, matrix(rnorm(20), 2), simplify = FALSE)

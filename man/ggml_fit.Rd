@@ -113,6 +113,8 @@ Fitting a fitted model continues from its weights and optimiser state, with a ne
 \details{
 After Ctrl-C, or an error in a callback or generator, \code{kiln_last_fit()} gives the model as it
 then stood. A loss that stops being finite is an error of class \code{kiln_error_diverged}.
+
+Under \code{mpirun}, all ranks train one model; see \code{vignette("clusters")}.
 }
 \section{Data}{
 

@@ -322,10 +322,10 @@ extern "C" SEXP _kiln_cpp_release(SEXP handles) {
   END_CPP11
 }
 // entry_training.cpp
-SEXP cpp_session(SEXP model, SEXP goals, bool training, std::string device, SEXP seed);
-extern "C" SEXP _kiln_cpp_session(SEXP model, SEXP goals, SEXP training, SEXP device, SEXP seed) {
+SEXP cpp_session(SEXP model, SEXP goals, bool training, std::string device, SEXP seed, int rank);
+extern "C" SEXP _kiln_cpp_session(SEXP model, SEXP goals, SEXP training, SEXP device, SEXP seed, SEXP rank) {
   BEGIN_CPP11
-    return cpp11::as_sexp(cpp_session(cpp11::as_cpp<cpp11::decay_t<SEXP>>(model), cpp11::as_cpp<cpp11::decay_t<SEXP>>(goals), cpp11::as_cpp<cpp11::decay_t<bool>>(training), cpp11::as_cpp<cpp11::decay_t<std::string>>(device), cpp11::as_cpp<cpp11::decay_t<SEXP>>(seed)));
+    return cpp11::as_sexp(cpp_session(cpp11::as_cpp<cpp11::decay_t<SEXP>>(model), cpp11::as_cpp<cpp11::decay_t<SEXP>>(goals), cpp11::as_cpp<cpp11::decay_t<bool>>(training), cpp11::as_cpp<cpp11::decay_t<std::string>>(device), cpp11::as_cpp<cpp11::decay_t<SEXP>>(seed), cpp11::as_cpp<cpp11::decay_t<int>>(rank)));
   END_CPP11
 }
 // entry_training.cpp
@@ -358,10 +358,55 @@ extern "C" SEXP _kiln_cpp_session_advance(SEXP handle) {
   END_CPP11
 }
 // entry_training.cpp
-std::vector<double> cpp_session_scores(SEXP handle);
-extern "C" SEXP _kiln_cpp_session_scores(SEXP handle) {
+void cpp_session_step(SEXP handle, double rows);
+extern "C" SEXP _kiln_cpp_session_step(SEXP handle, SEXP rows) {
   BEGIN_CPP11
-    return cpp11::as_sexp(cpp_session_scores(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle)));
+    cpp_session_step(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle), cpp11::as_cpp<cpp11::decay_t<double>>(rows));
+    return R_NilValue;
+  END_CPP11
+}
+// entry_training.cpp
+SEXP cpp_session_gradients(SEXP handle);
+extern "C" SEXP _kiln_cpp_session_gradients(SEXP handle) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_session_gradients(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle)));
+  END_CPP11
+}
+// entry_training.cpp
+void cpp_session_update(SEXP handle, SEXP gradients, double rows, double learning_rate);
+extern "C" SEXP _kiln_cpp_session_update(SEXP handle, SEXP gradients, SEXP rows, SEXP learning_rate) {
+  BEGIN_CPP11
+    cpp_session_update(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle), cpp11::as_cpp<cpp11::decay_t<SEXP>>(gradients), cpp11::as_cpp<cpp11::decay_t<double>>(rows), cpp11::as_cpp<cpp11::decay_t<double>>(learning_rate));
+    return R_NilValue;
+  END_CPP11
+}
+// entry_training.cpp
+SEXP cpp_session_statistics(SEXP handle);
+extern "C" SEXP _kiln_cpp_session_statistics(SEXP handle) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_session_statistics(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle)));
+  END_CPP11
+}
+// entry_training.cpp
+void cpp_session_set_statistics(SEXP handle, SEXP statistics);
+extern "C" SEXP _kiln_cpp_session_set_statistics(SEXP handle, SEXP statistics) {
+  BEGIN_CPP11
+    cpp_session_set_statistics(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle), cpp11::as_cpp<cpp11::decay_t<SEXP>>(statistics));
+    return R_NilValue;
+  END_CPP11
+}
+// entry_training.cpp
+std::vector<double> cpp_session_tally(SEXP handle);
+extern "C" SEXP _kiln_cpp_session_tally(SEXP handle) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_session_tally(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle)));
+  END_CPP11
+}
+// entry_training.cpp
+std::vector<double> cpp_session_scores(SEXP handle, SEXP tallies);
+extern "C" SEXP _kiln_cpp_session_scores(SEXP handle, SEXP tallies) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_session_scores(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle), cpp11::as_cpp<cpp11::decay_t<SEXP>>(tallies)));
   END_CPP11
 }
 // entry_training.cpp
@@ -374,57 +419,63 @@ extern "C" SEXP _kiln_cpp_session_profile(SEXP handle) {
 
 extern "C" {
 static const R_CallMethodDef CallEntries[] = {
-    {"_kiln_cpp_accepts",            (DL_FUNC) &_kiln_cpp_accepts,            2},
-    {"_kiln_cpp_archive_read",       (DL_FUNC) &_kiln_cpp_archive_read,       1},
-    {"_kiln_cpp_archive_write",      (DL_FUNC) &_kiln_cpp_archive_write,      2},
-    {"_kiln_cpp_as_floats",          (DL_FUNC) &_kiln_cpp_as_floats,          1},
-    {"_kiln_cpp_backward",           (DL_FUNC) &_kiln_cpp_backward,           5},
-    {"_kiln_cpp_compile",            (DL_FUNC) &_kiln_cpp_compile,            5},
-    {"_kiln_cpp_context_call",       (DL_FUNC) &_kiln_cpp_context_call,       2},
-    {"_kiln_cpp_convert",            (DL_FUNC) &_kiln_cpp_convert,            3},
-    {"_kiln_cpp_describe",           (DL_FUNC) &_kiln_cpp_describe,           1},
-    {"_kiln_cpp_device_of",          (DL_FUNC) &_kiln_cpp_device_of,          1},
-    {"_kiln_cpp_find_device",        (DL_FUNC) &_kiln_cpp_find_device,        1},
-    {"_kiln_cpp_gpu_memory",         (DL_FUNC) &_kiln_cpp_gpu_memory,         1},
-    {"_kiln_cpp_host_memory",        (DL_FUNC) &_kiln_cpp_host_memory,        0},
-    {"_kiln_cpp_id",                 (DL_FUNC) &_kiln_cpp_id,                 1},
-    {"_kiln_cpp_infer",              (DL_FUNC) &_kiln_cpp_infer,              4},
-    {"_kiln_cpp_initial_weights",    (DL_FUNC) &_kiln_cpp_initial_weights,    3},
-    {"_kiln_cpp_instruction_sets",   (DL_FUNC) &_kiln_cpp_instruction_sets,   0},
-    {"_kiln_cpp_is_tracked",         (DL_FUNC) &_kiln_cpp_is_tracked,         2},
-    {"_kiln_cpp_list_gpus",          (DL_FUNC) &_kiln_cpp_list_gpus,          0},
-    {"_kiln_cpp_move",               (DL_FUNC) &_kiln_cpp_move,               3},
-    {"_kiln_cpp_onnx_is_open",       (DL_FUNC) &_kiln_cpp_onnx_is_open,       1},
-    {"_kiln_cpp_onnx_layer",         (DL_FUNC) &_kiln_cpp_onnx_layer,         2},
-    {"_kiln_cpp_onnx_load",          (DL_FUNC) &_kiln_cpp_onnx_load,          2},
-    {"_kiln_cpp_onnx_operators",     (DL_FUNC) &_kiln_cpp_onnx_operators,     0},
-    {"_kiln_cpp_onnx_reopen",        (DL_FUNC) &_kiln_cpp_onnx_reopen,        2},
-    {"_kiln_cpp_onnx_report",        (DL_FUNC) &_kiln_cpp_onnx_report,        1},
-    {"_kiln_cpp_onnx_run",           (DL_FUNC) &_kiln_cpp_onnx_run,           3},
-    {"_kiln_cpp_onnx_save",          (DL_FUNC) &_kiln_cpp_onnx_save,          4},
-    {"_kiln_cpp_op",                 (DL_FUNC) &_kiln_cpp_op,                 4},
-    {"_kiln_cpp_op_into",            (DL_FUNC) &_kiln_cpp_op_into,            4},
-    {"_kiln_cpp_optimizer_controls", (DL_FUNC) &_kiln_cpp_optimizer_controls, 3},
-    {"_kiln_cpp_peak_gflops",        (DL_FUNC) &_kiln_cpp_peak_gflops,        0},
-    {"_kiln_cpp_predict",            (DL_FUNC) &_kiln_cpp_predict,            4},
-    {"_kiln_cpp_quickest_device",    (DL_FUNC) &_kiln_cpp_quickest_device,    4},
-    {"_kiln_cpp_release",            (DL_FUNC) &_kiln_cpp_release,            1},
-    {"_kiln_cpp_run",                (DL_FUNC) &_kiln_cpp_run,                2},
-    {"_kiln_cpp_session",            (DL_FUNC) &_kiln_cpp_session,            5},
-    {"_kiln_cpp_session_advance",    (DL_FUNC) &_kiln_cpp_session_advance,    1},
-    {"_kiln_cpp_session_arrays",     (DL_FUNC) &_kiln_cpp_session_arrays,     2},
-    {"_kiln_cpp_session_begin",      (DL_FUNC) &_kiln_cpp_session_begin,      7},
-    {"_kiln_cpp_session_profile",    (DL_FUNC) &_kiln_cpp_session_profile,    1},
-    {"_kiln_cpp_session_progress",   (DL_FUNC) &_kiln_cpp_session_progress,   1},
-    {"_kiln_cpp_session_scores",     (DL_FUNC) &_kiln_cpp_session_scores,     1},
-    {"_kiln_cpp_set_kernel_cache",   (DL_FUNC) &_kiln_cpp_set_kernel_cache,   1},
-    {"_kiln_cpp_set_thread_count",   (DL_FUNC) &_kiln_cpp_set_thread_count,   1},
-    {"_kiln_cpp_stop_threads",       (DL_FUNC) &_kiln_cpp_stop_threads,       0},
-    {"_kiln_cpp_table",              (DL_FUNC) &_kiln_cpp_table,              2},
-    {"_kiln_cpp_tape",               (DL_FUNC) &_kiln_cpp_tape,               0},
-    {"_kiln_cpp_tensor",             (DL_FUNC) &_kiln_cpp_tensor,             1},
-    {"_kiln_cpp_thread_count",       (DL_FUNC) &_kiln_cpp_thread_count,       0},
-    {"_kiln_cpp_vulkan_devices",     (DL_FUNC) &_kiln_cpp_vulkan_devices,     0},
+    {"_kiln_cpp_accepts",                (DL_FUNC) &_kiln_cpp_accepts,                2},
+    {"_kiln_cpp_archive_read",           (DL_FUNC) &_kiln_cpp_archive_read,           1},
+    {"_kiln_cpp_archive_write",          (DL_FUNC) &_kiln_cpp_archive_write,          2},
+    {"_kiln_cpp_as_floats",              (DL_FUNC) &_kiln_cpp_as_floats,              1},
+    {"_kiln_cpp_backward",               (DL_FUNC) &_kiln_cpp_backward,               5},
+    {"_kiln_cpp_compile",                (DL_FUNC) &_kiln_cpp_compile,                5},
+    {"_kiln_cpp_context_call",           (DL_FUNC) &_kiln_cpp_context_call,           2},
+    {"_kiln_cpp_convert",                (DL_FUNC) &_kiln_cpp_convert,                3},
+    {"_kiln_cpp_describe",               (DL_FUNC) &_kiln_cpp_describe,               1},
+    {"_kiln_cpp_device_of",              (DL_FUNC) &_kiln_cpp_device_of,              1},
+    {"_kiln_cpp_find_device",            (DL_FUNC) &_kiln_cpp_find_device,            1},
+    {"_kiln_cpp_gpu_memory",             (DL_FUNC) &_kiln_cpp_gpu_memory,             1},
+    {"_kiln_cpp_host_memory",            (DL_FUNC) &_kiln_cpp_host_memory,            0},
+    {"_kiln_cpp_id",                     (DL_FUNC) &_kiln_cpp_id,                     1},
+    {"_kiln_cpp_infer",                  (DL_FUNC) &_kiln_cpp_infer,                  4},
+    {"_kiln_cpp_initial_weights",        (DL_FUNC) &_kiln_cpp_initial_weights,        3},
+    {"_kiln_cpp_instruction_sets",       (DL_FUNC) &_kiln_cpp_instruction_sets,       0},
+    {"_kiln_cpp_is_tracked",             (DL_FUNC) &_kiln_cpp_is_tracked,             2},
+    {"_kiln_cpp_list_gpus",              (DL_FUNC) &_kiln_cpp_list_gpus,              0},
+    {"_kiln_cpp_move",                   (DL_FUNC) &_kiln_cpp_move,                   3},
+    {"_kiln_cpp_onnx_is_open",           (DL_FUNC) &_kiln_cpp_onnx_is_open,           1},
+    {"_kiln_cpp_onnx_layer",             (DL_FUNC) &_kiln_cpp_onnx_layer,             2},
+    {"_kiln_cpp_onnx_load",              (DL_FUNC) &_kiln_cpp_onnx_load,              2},
+    {"_kiln_cpp_onnx_operators",         (DL_FUNC) &_kiln_cpp_onnx_operators,         0},
+    {"_kiln_cpp_onnx_reopen",            (DL_FUNC) &_kiln_cpp_onnx_reopen,            2},
+    {"_kiln_cpp_onnx_report",            (DL_FUNC) &_kiln_cpp_onnx_report,            1},
+    {"_kiln_cpp_onnx_run",               (DL_FUNC) &_kiln_cpp_onnx_run,               3},
+    {"_kiln_cpp_onnx_save",              (DL_FUNC) &_kiln_cpp_onnx_save,              4},
+    {"_kiln_cpp_op",                     (DL_FUNC) &_kiln_cpp_op,                     4},
+    {"_kiln_cpp_op_into",                (DL_FUNC) &_kiln_cpp_op_into,                4},
+    {"_kiln_cpp_optimizer_controls",     (DL_FUNC) &_kiln_cpp_optimizer_controls,     3},
+    {"_kiln_cpp_peak_gflops",            (DL_FUNC) &_kiln_cpp_peak_gflops,            0},
+    {"_kiln_cpp_predict",                (DL_FUNC) &_kiln_cpp_predict,                4},
+    {"_kiln_cpp_quickest_device",        (DL_FUNC) &_kiln_cpp_quickest_device,        4},
+    {"_kiln_cpp_release",                (DL_FUNC) &_kiln_cpp_release,                1},
+    {"_kiln_cpp_run",                    (DL_FUNC) &_kiln_cpp_run,                    2},
+    {"_kiln_cpp_session",                (DL_FUNC) &_kiln_cpp_session,                6},
+    {"_kiln_cpp_session_advance",        (DL_FUNC) &_kiln_cpp_session_advance,        1},
+    {"_kiln_cpp_session_arrays",         (DL_FUNC) &_kiln_cpp_session_arrays,         2},
+    {"_kiln_cpp_session_begin",          (DL_FUNC) &_kiln_cpp_session_begin,          7},
+    {"_kiln_cpp_session_gradients",      (DL_FUNC) &_kiln_cpp_session_gradients,      1},
+    {"_kiln_cpp_session_profile",        (DL_FUNC) &_kiln_cpp_session_profile,        1},
+    {"_kiln_cpp_session_progress",       (DL_FUNC) &_kiln_cpp_session_progress,       1},
+    {"_kiln_cpp_session_scores",         (DL_FUNC) &_kiln_cpp_session_scores,         2},
+    {"_kiln_cpp_session_set_statistics", (DL_FUNC) &_kiln_cpp_session_set_statistics, 2},
+    {"_kiln_cpp_session_statistics",     (DL_FUNC) &_kiln_cpp_session_statistics,     1},
+    {"_kiln_cpp_session_step",           (DL_FUNC) &_kiln_cpp_session_step,           2},
+    {"_kiln_cpp_session_tally",          (DL_FUNC) &_kiln_cpp_session_tally,          1},
+    {"_kiln_cpp_session_update",         (DL_FUNC) &_kiln_cpp_session_update,         4},
+    {"_kiln_cpp_set_kernel_cache",       (DL_FUNC) &_kiln_cpp_set_kernel_cache,       1},
+    {"_kiln_cpp_set_thread_count",       (DL_FUNC) &_kiln_cpp_set_thread_count,       1},
+    {"_kiln_cpp_stop_threads",           (DL_FUNC) &_kiln_cpp_stop_threads,           0},
+    {"_kiln_cpp_table",                  (DL_FUNC) &_kiln_cpp_table,                  2},
+    {"_kiln_cpp_tape",                   (DL_FUNC) &_kiln_cpp_tape,                   0},
+    {"_kiln_cpp_tensor",                 (DL_FUNC) &_kiln_cpp_tensor,                 1},
+    {"_kiln_cpp_thread_count",           (DL_FUNC) &_kiln_cpp_thread_count,           0},
+    {"_kiln_cpp_vulkan_devices",         (DL_FUNC) &_kiln_cpp_vulkan_devices,         0},
     {NULL, NULL, 0}
 };
 }

@@ -33,6 +33,22 @@ void write_array(Session& session, int weight, int array, const r::FloatArray& f
   session.write(weight, array, from.data);
 }
 
+SEXP read_shared(SEXP handle, Session::Shared part) {
+  return r::guarded([&]() -> SEXP {
+    Session& session = session_in(handle);
+    const cpp11::sexp values = cpp11::safe[Rf_allocVector](REALSXP, session.size_of_shared(part));
+    session.read_shared(part, REAL(values));
+    return values;
+  });
+}
+
+void write_shared(SEXP handle, Session::Shared part, SEXP values) {
+  Session& session = session_in(handle);
+  if (TYPEOF(values) != REALSXP || Rf_xlength(values) != session.size_of_shared(part))
+    fail(ErrorKind::shape, "The ranks have different models.");
+  session.write_shared(part, REAL(values));
+}
+
 // Layers that have no weights yet draw them from the `seed`, straight onto the device.
 void write_weights(Session& session, SEXP model, SEXP seed) {
   const std::vector<r::FloatArray> given = r::weights_from(model);
@@ -67,14 +83,12 @@ void write_weights(Session& session, SEXP model, SEXP seed) {
 }
 
 [[cpp11::register]] SEXP cpp_session(SEXP model, SEXP goals, bool training, std::string device,
-                                     SEXP seed) {
+                                     SEXP seed, int rank) {
   return r::guarded([&]() -> SEXP {
     const Settings settings = r::settings_from(r::field(r::field(model, "compilation"), "update"));
-    TrainingPlan plan{r::network_from(model),
-                      {},
-                      Optimizer(settings),
-                      settings.size("accumulation_steps"),
-                      r::precision_from(model)};
+    TrainingPlan plan{r::network_from(model),   {},
+                      Optimizer(settings),      settings.size("accumulation_steps"),
+                      r::precision_from(model), rank};
     for (SEXP goal : r::elements(goals)) plan.goals.push_back(r::goal_from(goal));
     Shape counts = r::shape(r::field(model, "progress"));
     counts.resize(4);
@@ -151,8 +165,38 @@ void write_weights(Session& session, SEXP model, SEXP seed) {
   });
 }
 
-[[cpp11::register]] std::vector<double> cpp_session_scores(SEXP handle) {
+[[cpp11::register]] void cpp_session_step(SEXP handle, double rows) {
+  r::guarded([&] { session_in(handle).step(static_cast<Index>(rows)); });
+}
+
+[[cpp11::register]] SEXP cpp_session_gradients(SEXP handle) {
+  return read_shared(handle, Session::Shared::gradients);
+}
+
+[[cpp11::register]] void cpp_session_update(SEXP handle, SEXP gradients, double rows,
+                                            double learning_rate) {
+  r::guarded([&] {
+    write_shared(handle, Session::Shared::gradients, gradients);
+    session_in(handle).update(static_cast<Index>(rows), learning_rate);
+  });
+}
+
+[[cpp11::register]] SEXP cpp_session_statistics(SEXP handle) {
+  return read_shared(handle, Session::Shared::statistics);
+}
+
+[[cpp11::register]] void cpp_session_set_statistics(SEXP handle, SEXP statistics) {
+  r::guarded([&] { write_shared(handle, Session::Shared::statistics, statistics); });
+}
+
+[[cpp11::register]] std::vector<double> cpp_session_tally(SEXP handle) {
+  return r::guarded([&] { return session_in(handle).take_tally(); });
+}
+
+// `tallies` are from the sessions that share the fit.
+[[cpp11::register]] std::vector<double> cpp_session_scores(SEXP handle, SEXP tallies) {
   return r::guarded([&] {
+    for (SEXP tally : r::elements(tallies)) session_in(handle).add_tally(r::numbers(tally));
     session_in(handle).flush();
     return session_in(handle).take_scores();
   });

@@ -1,6 +1,7 @@
 #include "gpu/devices.h"
 
 #include <cmath>
+#include <cstdlib>
 #include <optional>
 
 #include "core/error.h"
@@ -51,14 +52,25 @@ std::vector<DeviceRecord> records_of(const Backend& backend) {
   return records;
 }
 
-// Of two alike, the first.
+// A process's number among those that an MPI launcher started on this machine.
+unsigned long local_rank() {
+  for (const char* name : {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"}) {
+    if (const char* const number = std::getenv(name)) return std::strtoul(number, nullptr, 10);
+  }
+  return 0;
+}
+
+// Of several alike, each rank takes its own.
 std::optional<DeviceRecord> fastest_usable(std::vector<DeviceRecord> records) {
   std::erase_if(records,
                 [](const DeviceRecord& record) { return !record.description.problem.empty(); });
   if (records.empty()) return std::nullopt;
-  return std::ranges::min(records, {}, [](const DeviceRecord& record) {
+  const auto slowness = [](const DeviceRecord& record) {
     return std::pair(record.description.kind, -record.description.peak_gflops);
-  });
+  };
+  const auto least = slowness(std::ranges::min(records, {}, slowness));
+  std::erase_if(records, [&](const DeviceRecord& record) { return slowness(record) != least; });
+  return records[local_rank() % records.size()];
 }
 
 // A discrete GPU ends the search, so that no more drivers start. `problems` says why there is none.
@@ -151,12 +163,17 @@ Device& quickest_device(const Workload& workload) {
       workload.flops / (60e9 * std::pow(threads, 0.75)) + workload.submissions * 10e-6;
   const double overheads = starting + workload.submissions * 20e-6 + workload.bytes / 10e9;
   if (on_cpu < overheads) return cpu_device();
-  // Only CUDA has been proven on real hardware, so the others must be asked for.
-  const std::optional<DeviceRecord> best = fastest_usable(records_of(backends[0]));
+  std::string problems;
+  const std::optional<DeviceRecord> best = best_gpu(problems);
   if (!best) return cpu_device();
-  const double gflops = best->description.peak_gflops / (workload.doubles ? 16 : 1);
-  return on_cpu < overheads + workload.flops / (0.25e9 * gflops) ? cpu_device()
-                                                                 : open_device(best->name);
+  // Where the driver gives no peak, that of a modest GPU of its kind.
+  const gpu::Description& found = best->description;
+  const double modest = found.kind == Kind::discrete ? 4000 : 500;
+  const double gflops =
+      (found.peak_gflops > 0 ? found.peak_gflops : modest) / (workload.doubles ? 16 : 1);
+  if (on_cpu < overheads + workload.flops / (0.25e9 * gflops)) return cpu_device();
+  Device& device = open_device(best->name);
+  return !workload.doubles || device.limits().computes_in(DType::f64) ? device : cpu_device();
 }
 
 }  // namespace kiln

@@ -5,6 +5,8 @@
 #include "compile/passes.h"
 #include "compile/profile.h"
 #include "core/interrupt.h"
+#include "cpu/cpu_device.h"
+#include "graph/ops.h"
 #include "onnx/patterns.h"
 
 namespace kiln::onnx {
@@ -56,6 +58,16 @@ bool is_weight(Trace& trace, int id) {
          op != Op::reshape;
 }
 
+// A result that is only widened at the end, as positions are, is left for the host to widen.
+Value unwidened(Value result) {
+  Graph& graph = *result.graph;
+  int id = result.id;
+  while (graph.producer(id).op == Op::reshape) id = graph.producer(id).inputs[0];
+  if (graph.producer(id).op != Op::cast || result.dtype() != DType::f64) return result;
+  const Value source{&graph, graph.producer(id).inputs[0]};
+  return source.dtype() == DType::f32 ? reshape(source, result.shape()) : result;
+}
+
 Device& device_for(Trace& trace, const Values& results, const Residence& residence) {
   const Graph& traced = trace.graph();
   Residence::Work work;
@@ -73,7 +85,8 @@ Device& device_for(Trace& trace, const Values& results, const Residence& residen
   work.flops = flops_of(graph);
   for (int id = 0; id < graph.value_count(); ++id)
     work.doubles |= graph.type(id).dtype == DType::f64;
-  return residence.choose_device(work);
+  Device& device = residence.choose_device(work);
+  return work.doubles && !device.limits().computes_in(DType::f64) ? cpu_device() : device;
 }
 
 // Lets the device choose other ops where weights are constant. Their new forms are constants too.
@@ -101,7 +114,7 @@ Values specialized(Trace& trace, const Values& results, const Device& device, Pr
 std::shared_ptr<DevicePlan> DevicePlan::make(Trace& trace, const std::vector<Result>& results,
                                              Residence& residence, bool finite) {
   Values values;
-  for (const Result& result : results) values.push_back(result.tensor.value());
+  for (const Result& result : results) values.push_back(unwidened(result.tensor.value()));
   Device& device = device_for(trace, values, residence);
   values = specialized(trace, values, device, residence.precision, finite);
 

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cmath>
+#include <limits>
 #include <numeric>
 
 #include "core/error.h"
@@ -41,6 +42,7 @@ void append(std::vector<Address>& addresses, std::span<const std::unique_ptr<Buf
 
 Session::Session(TrainingPlan plan, Device& device, bool training, const Progress& progress)
     : plan_(std::move(plan)), device_(device), progress_(progress), key_(plan_.key()) {
+  if (plan_.rank >= 0) plan_.accumulation = std::numeric_limits<Index>::max();
   const Description description = describe(plan_.network);
   if (plan_.goals.size() != plan_.network.outputs.size()) {
     fail(ErrorKind::argument, "Each output needs one `loss`.");
@@ -190,6 +192,11 @@ Execution& Session::execution_for(const Use& use) {
   return *execution;
 }
 
+// Ranks shuffle and drop out independently.
+std::uint64_t Session::own_seed() const {
+  return plan_.rank > 0 ? derive_key(progress_.seed, -plan_.rank) : progress_.seed;
+}
+
 void Session::begin(Dataset data, const Pass& pass) {
   bool fits = pass.batch_size >= 1 && pass.rows.begin >= 0 && pass.rows.size() > 0 &&
               count(data) >= count(widths_) - 1 && count(data) <= count(widths_) &&
@@ -206,8 +213,9 @@ void Session::begin(Dataset data, const Pass& pass) {
   position_ = 0;
   order_.resize(pass.rows.size());
   std::iota(order_.begin(), order_.end(), pass.rows.begin);
-  if (pass.train && pass.shuffle) shuffle(order_, derive_key(~progress_.seed, progress_.passes));
+  if (pass.train && pass.shuffle) shuffle(order_, derive_key(~own_seed(), progress_.passes));
   if (pass.train) ++progress_.passes;
+  if (pass.train && plan_.rank >= 0) return;
   const Index last = (pass.rows.size() - 1) % pass.batch_size + 1;
   reserve({use_for(std::min(pass.batch_size, pass.rows.size())), use_for(last)});
 }
@@ -251,7 +259,7 @@ void Session::supply(Index batches, Index rows) {
   if (!pass_.train) return;
   device_.write_with({random_keys_.get()}, batches * size_of(DType::i64), [&](std::byte* staged) {
     std::generate_n(reinterpret_cast<std::uint64_t*>(staged), batches,
-                    [&] { return derive_key(progress_.seed, progress_.batches++); });
+                    [&] { return derive_key(own_seed(), progress_.batches++); });
   });
   if (form_.kind == StepKind::train) write_controls(batches, 1);
 }

@@ -58,6 +58,19 @@ class Session {
   // The whole loss, then for each output its loss, its metrics and, if ranked, its AUC.
   std::vector<double> take_scores();
 
+  // Sessions can share a fit. Each then has a `rank` in its plan, takes a pass one step() at a
+  // time,
+  // and is given everyone's summed gradients before an update() for all their rows.
+  enum class Shared : std::uint8_t { gradients, statistics };
+  void step(Index rows);
+  void update(Index rows, double learning_rate);
+  Index size_of_shared(Shared part) const;
+  void read_shared(Shared part, double* to);
+  void write_shared(Shared part, const double* from);
+  // What take_scores() works from.
+  std::vector<double> take_tally();
+  void add_tally(const std::vector<double>& tally);
+
   // Times each kernel of the pass's first step by itself, which spoils the weights.
   std::vector<KernelTime> profile();
 
@@ -82,6 +95,12 @@ class Session {
   Address total(int index) const { return {totals_.get(), index * device_.limits().alignment}; }
   std::vector<double> read_totals();
   void drain_totals();
+  struct Stored {
+    Buffer* buffer;
+    Index size;
+  };
+  std::vector<Stored> stored(Shared part) const;
+  std::uint64_t own_seed() const;
 
   TrainingPlan plan_;
   Device& device_;
@@ -108,6 +127,7 @@ class Session {
   std::shared_ptr<const Workspace> workspace_;
   std::map<Use, std::unique_ptr<Execution>> executions_;
   std::unique_ptr<Execution> update_;
+  std::vector<float> narrow_;
 
   Dataset data_;
   Pass pass_{};

@@ -14,6 +14,8 @@ struct TrainingPlan {
   // Batches whose gradients make one update.
   Index accumulation = 1;
   Precision precision = Precision::f32;
+  // Among sessions that share a fit, or -1.
+  int rank = -1;
 
   std::string key() const;
   // Running sums: the whole loss, the rows' weights, then each output's loss and metrics.
