@@ -1,6 +1,6 @@
 # dp_train() between all ranks.
 
-# `take_steps` is given the elements of `data` that a step spans, and which of those are this rank's.
+# `take_steps` is given the elements of `data` that a step spans, and which are this rank's.
 take_team_steps <- function(model, data, replicas, take_steps) {
   tensors <- saved_tensors(model)
   if (!same_on_all_ranks(list(lapply(tensors, dim), replicas))) {

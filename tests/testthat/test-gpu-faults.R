@@ -96,9 +96,7 @@ test_that("devices are numbered, and work together", {
   total <- ag_tensor(1:3, "cuda:1") + ag_tensor(4:6, "cuda:0")
   expect_identical(total$device, "cuda:1")
   expect_tensor(total, c(5, 7, 9))
-  own <- in_process(
-    function(square) kiln::ag_tensor(1, "gpu")$device, OMPI_COMM_WORLD_LOCAL_RANK = "1"
-  )
+  own <- in_process(function(f) kiln:::cpp_find_device("gpu"), OMPI_COMM_WORLD_LOCAL_RANK = "1")
   expect_identical(own, "cuda:1")
 })
 

@@ -1,6 +1,15 @@
 skip_without_gpu()
 withr::local_seed(34)
 
+test_that("positions and doubles are right on a device with or without f64", {
+  x <- random_array(40, 30)
+  run <- function(...) predict(onnx_load(onnx_file(list(...), onnx_port("x", dim(x))), gpu), x)
+  expect_equal(c(run(onnx_node("ArgMax", "x", "y", axis = 1, keepdims = 0))), max.col(x) - 1)
+  x <- round(x * 64)
+  found <- run(onnx_node("Cast", "x", "wide", to = 11), onnx_node("Sin", "wide", "y"))
+  expect_close(found, sin(x), 1e-14)
+})
+
 test_that("an ONNX model runs whole on a GPU, and on the CPU in a fork", {
   path <- small_cnn()
   x <- random_array(3, 2, 6, 6)

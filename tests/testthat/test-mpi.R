@@ -50,6 +50,10 @@ some_fits <- function(rank = kiln::kiln_mpi()$rank) {
   line <- kiln::ggml_model_sequential() |>
     kiln::ggml_layer_dense(1) |>
     kiln::ggml_compile("sgd", "mse")
+  trained <- function(...) {
+    found <- kiln::dp_train(..., verbose = 0)
+    list(lapply(found$params, as.array), found$loss_history)
+  }
   batches <- lapply(1:5, function(i) matrix(x[i, , , ], 3))
   list(
     dealt = fit(cnn(), x, y, validation_split = 0.19, class_weight = c(`TRUE` = 2)),
@@ -59,12 +63,7 @@ some_fits <- function(rank = kiln::kiln_mpi()$rank) {
     ),
     standardized = fit(line, y ~ ., table[shard, ], standardize = TRUE),
     generated = fit(cnn(), chunks, validation_data = chunks),
-    tensors = with(
-      kiln::dp_train(
-        function() kiln::ag_linear(3, 3), batches, kiln::ag_mse_loss, n_gpu = 3, verbose = 0
-      ),
-      list(lapply(params, as.array), loss_history)
-    )
+    tensors = trained(function() kiln::ag_linear(3, 3), batches, kiln::ag_mse_loss, n_gpu = 3)
   )
 }
 
