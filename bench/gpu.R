@@ -1,7 +1,7 @@
 # Times fits on a GPU beside PyTorch's CUDA graphs, and prints Markdown tables.
 # Usage: Rscript bench/gpu.R [WORKLOAD...]
 # Variables: PYTHON (one with torch; without it kiln runs alone), BACKEND (gpu), PRECISIONS
-# ("f32 tf32"), THREADS (all), EPOCHS (10) and ROUNDS (3).
+# ("f32 tf32"), THREADS (all), EPOCHS (10), ROUNDS (3), and EAGER, for PyTorch without graphs.
 library(kiln)
 source("bench/measure.R")
 source("bench/workloads.R")
@@ -61,6 +61,7 @@ report <- function(precision) {
   theirs <- matrix(theirs, 2L, length(workloads))
   ratios <- ours[1L, ] / theirs[1L, ]
   targets <- vapply(workloads, `[[`, "", "gpu")
+  has_targets <- precision == "f32" && Sys.getenv("EAGER") == ""
   peak <- max(kiln_devices()$gflops, na.rm = TRUE)
   shares <- 0.1 * fit_mflop[names(workloads)] * ours[2L, ] / peak
   cat(
@@ -68,7 +69,7 @@ report <- function(precision) {
     " MB | PyTorch's MB |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|\n",
     sprintf(
       "| %s | %.0f | %.0f | %.2f | %s | %.0f | %s | %.0f | %.0f |\n",
-      names(workloads), ours[1L, ], theirs[1L, ], ratios, if (precision == "f32") targets else "",
+      names(workloads), ours[1L, ], theirs[1L, ], ratios, if (has_targets) targets else "",
       ours[2L, ], ifelse(is.na(shares), "", sprintf("%.1f%%", shares)), ours[3L, ] / 1e6,
       theirs[2L, ] / 1e6
     ),

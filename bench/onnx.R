@@ -1,4 +1,5 @@
-# Latency of ONNX models beside ONNX Runtime's on the CPU, with the error, load time and memory.
+# Latency of ONNX models beside ONNX Runtime's on the CPU, or PyTorch's CUDA graph on a GPU, with
+# the error, load time and memory.
 # Usage: PYTHON=python Rscript bench/onnx.R FOLDER [MODEL...]
 # FOLDER keeps the models that onnx_peer.py exports. The variables BATCH, THREADS, SECONDS (for each
 # timing), DEVICE and DTYPE change the defaults.

@@ -1,4 +1,4 @@
-"""Exports the models for onnx.R, and times ONNX Runtime on them.
+"""Exports the models for onnx.R, and times ONNX Runtime on them, or for a GPU DEVICE, PyTorch.
 
 Usage: python onnx_peer.py export FOLDER MODEL     writes MODEL.onnx, with a dynamic batch
        python onnx_peer.py time FOLDER MODEL THREADS SECONDS
@@ -6,16 +6,18 @@ A model is any of torchvision's classifiers, "encoder" (BERT-base's shape, 128 t
 "forest", and may end in "_int8". Timing reads input.f32, writes output.f32 and prints seconds.
 """
 
+import os
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 
 
-def export_network(path: Path) -> None:
+def make_network(path: Path) -> tuple["torch.nn.Module", tuple[int, ...]]:
     import torch
     import torchvision
     from torch import nn
@@ -47,9 +49,16 @@ def export_network(path: Path) -> None:
             nn.init.normal_(module.weight, std=0.02)
     with torch.no_grad():
         model(torch.randn(4, *shape))
+    return model.eval(), shape
+
+
+def export_network(path: Path) -> None:
+    import torch
+
+    model, shape = make_network(path)
     example = (torch.randn(2, *shape),)
     torch.onnx.export(
-        model.eval(),
+        model,
         example,
         path,
         input_names=["x"],
@@ -100,6 +109,22 @@ def export(path: Path) -> None:
     return export_forest(path) if path.stem == "forest" else export_network(path)
 
 
+def graph_runner(path: Path, x: np.ndarray) -> Callable[[], object]:
+    """PyTorch as a CUDA graph, from a host array to a host array."""
+    import torch
+    from peer import captured
+
+    tf32 = os.environ.get("DTYPE") == "tf32"
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
+    torch.backends.cudnn.benchmark = True
+    model = make_network(path)[0].cuda()
+    torch.set_grad_enabled(False)
+    given = torch.from_numpy(x).pin_memory()
+    held, results = given.cuda(), []
+    replay = captured(lambda: results.append(model(held)))
+    return lambda: (held.copy_(given, non_blocking=True), replay(), results[-1].cpu())
+
+
 def median_seconds(path: Path, threads: int, duration: float) -> float:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
@@ -110,10 +135,12 @@ def median_seconds(path: Path, threads: int, duration: float) -> float:
         )
     }
     session.run(None, feed)[0].tofile(path.with_name("output.f32"))
+    on_gpu = os.environ.get("DEVICE", "cpu") != "cpu"
+    run = graph_runner(path, feed["x"]) if on_gpu else lambda: session.run(None, feed)
     times: list[float] = []
     deadline = time.perf_counter() + duration
     while (started := time.perf_counter()) < deadline or len(times) < 3:
-        session.run(None, feed)
+        run()
         times.append(time.perf_counter() - started)
     return statistics.median(times)
 

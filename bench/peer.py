@@ -1,9 +1,12 @@
 """Prints PyTorch's samples a second, with data resident, fused Adam and no data loader.
 
 Usage: python peer.py fit|predict|f32|tf32 THREADS EPOCHS WORKLOAD...
-f32 and tf32 fit on the GPU, replaying each step as a CUDA graph, and also print the peak of bytes.
+f32 and tf32 fit on the GPU, replaying each step as a CUDA graph unless the variable EAGER is set,
+and also print the peak of bytes.
+       python peer.py product SIZE      prints cuBLAS's GFLOP/s for square matrices in f32 and f16
 """
 
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -40,7 +43,7 @@ def fit_rate(workload: Workload, epochs: int, device: str = "cpu") -> float:
 
     wait = torch.get_device_module(device).synchronize
     wait()
-    step = captured(eager_step) if on_gpu else eager_step
+    step = captured(eager_step) if on_gpu and not os.environ.get("EAGER") else eager_step
     for _ in range(3):
         step()
     wait()
@@ -77,7 +80,21 @@ def predict_rate(workload: Workload, repeats: int) -> float:
     return workload.rows * repeats / sum(seconds(best) for _ in range(repeats))
 
 
-if __name__ == "__main__":
+def product_gflops(size: int, dtype: torch.dtype) -> float:
+    x = torch.randn(size, size, device="cuda", dtype=dtype)
+    for _ in range(2):
+        torch.cuda.synchronize()
+        started = time.perf_counter()
+        for _ in range(20):
+            x @ x
+        torch.cuda.synchronize()
+    return 20 * 2e-9 * size**3 / (time.perf_counter() - started)
+
+
+if __name__ == "__main__" and sys.argv[1] == "product":
+    for dtype in (torch.float32, torch.float16):
+        print(product_gflops(int(sys.argv[2]), dtype))
+elif __name__ == "__main__":
     task, threads, epochs, *names = sys.argv[1:]
     torch.set_num_threads(int(threads))
     torch.set_flush_denormal(True)
