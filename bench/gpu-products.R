@@ -6,10 +6,10 @@ source("bench/measure.R")
 size <- setting("SIZE", 4096L)
 x <- matrix(stats::rnorm(size^2), size)
 model <- ggml_layer_dense(ggml_model_sequential(), size, input_shape = size)
-expected <- ggml_predict(ggml_compile(model, loss = "mse", backend = "cpu"), x[1:8, ])
 
 gflops <- function(precision, backend) {
   model <- ggml_compile(model, loss = "mse", backend = backend, precision = precision)
+  expected <- x[1:8, ] %*% ggml_get_weights(model)[[1L]][[1L]]
   found <- ggml_predict(model, x, batch_size = size)[1:8, ]
   stopifnot(max(abs(found - expected)) < c(f32 = 1e-4, f16 = 1e-2)[precision])
   mean(utils::head(sort(kiln_profile(model, x, x, size)$gflops, decreasing = TRUE), 2L))

@@ -117,7 +117,7 @@ def graph_runner(path: Path, x: np.ndarray) -> Callable[[], object]:
     tf32 = os.environ.get("DTYPE") == "tf32"
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
     torch.backends.cudnn.benchmark = True
-    model = make_network(path)[0].cuda()
+    model = make_network(path)[0].to("cuda", memory_format=torch.channels_last)
     torch.set_grad_enabled(False)
     given = torch.from_numpy(x).pin_memory()
     held, results = given.cuda(), []
