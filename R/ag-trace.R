@@ -48,13 +48,22 @@ explain_branching <- function(error) {
   if (is.call(call) && deparse1(call[[1L]]) %in% c("if", "while", "&&", "||")) abort_traced_value()
 }
 
+# R grows a list in place only while nothing else refers to it.
+append_to <- function(trace, field, element) {
+  force(element)
+  elements <- trace[[field]]
+  trace[[field]] <- NULL
+  elements[[length(elements) + 1L]] <- element
+  trace[[field]] <- elements
+}
+
 # Returns a placeholder for each of `types`.
 add_step <- function(name, operands, parameters, types) {
   trace <- the$trace
   step <- list(
     name = name, operands = operands, parameters = as.numeric(parameters), dtype = types[[1L]]$dtype
   )
-  trace$steps[[length(trace$steps) + 1L]] <- step
+  append_to(trace, "steps", step)
   lapply(types, function(type) {
     trace$values <- trace$values + 1L
     c(type[c("dim", "dtype")], id = trace$values, trace = trace$token)
@@ -65,7 +74,7 @@ add_input <- function(shape, dtype, source) {
   type <- list(dim = as.integer(shape), dtype = dtype)
   placeholder <- add_step("input", integer(), NULL, list(type))[[1L]]
   trace <- the$trace
-  trace$inputs[[length(trace$inputs) + 1L]] <- c(type, source, step = length(trace$steps))
+  append_to(trace, "inputs", c(type, source, step = length(trace$steps)))
   placeholder
 }
 

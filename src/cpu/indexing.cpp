@@ -14,6 +14,15 @@ namespace {
 // Rows to make at a time so that an epilogue finds them in the first cache.
 Index chunk_rows(Index columns) { return std::max<Index>(1, 2048 / std::max<Index>(columns, 1)); }
 
+struct Indices {
+  const void* data;
+  bool wide;
+  Index operator[](Index i) const {
+    return wide ? static_cast<const std::int64_t*>(data)[i]
+                : static_cast<const std::int32_t*>(data)[i];
+  }
+};
+
 template <class Visit>
 Run for_dtype(DType dtype, const Visit& visit) {
   if (dtype == DType::f32) return visit(float{});
@@ -101,9 +110,10 @@ Run prepare_gather(const KernelSpec& spec, const Routines<T>& /*routines*/) {
   const Index rows = spec.inputs[0].layout.shape[0];
   const Index width = spec.inputs[0].layout.shape[1];
   const Index length = spec.inputs[1].layout.shape[0];
+  const bool wide = spec.inputs[1].dtype == DType::i64;
   return [=](Pointers pointers) {
     const auto* table = static_cast<const T*>(pointers[0]);
-    const auto* indices = static_cast<const std::int32_t*>(pointers[1]);
+    const Indices indices{pointers[1], wide};
     const int tasks = tasks_for(length * (width + 16), element_grain);
     parallel(tasks, [&](int task) {
       const Range part = share(length, task, tasks);
@@ -125,9 +135,10 @@ Run prepare_scatter_add(const KernelSpec& spec, const Routines<T>& routines) {
   const Index rows = spec.outputs[0].layout.shape[0];
   const Index width = spec.outputs[0].layout.shape[1];
   const Index length = spec.inputs[1].layout.shape[0];
+  const bool wide = spec.inputs[1].dtype == DType::i64;
   return [=, &routines, epilogue = Epilogue(spec, routines)](Pointers pointers) {
     const auto* updates = static_cast<const T*>(pointers[0]);
-    const auto* indices = static_cast<const std::int32_t*>(pointers[1]);
+    const Indices indices{pointers[1], wide};
     const int tasks = tasks_for((length + rows * (1 + epilogue.cost())) * width, element_grain);
     const Index chunk = chunk_rows(width);
     parallel(tasks, [&](int task) {

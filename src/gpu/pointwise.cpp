@@ -158,7 +158,7 @@ UNROLL for (u32 i = 1u; i < $columns; ++i) {
         load({"value"}, in_[0], fill("row * $columns + item % $columns", blanks), width_);
     if (spec_.node.op == Op::gather) {
       blanks["index"] = in_[1].at(fill("item / $columns", blanks));
-      return code("Ix row = AS(u32, $index);\nif (row < $table_rows) {\n$load} else {\n$zeros}\n",
+      return code("Ix row = AS(Ix, $index);\nif (row < $table_rows) {\n$load} else {\n$zeros}\n",
                   blanks);
     }
     blanks["cursor"] = in_[1].at("0u");

@@ -36,7 +36,7 @@ for (Ix first = 0u; first < $length; first += $sieve) {
   Ix rows[$each];
   UNROLL for (u32 j = 0u; j < $each; ++j) {
     Ix at = first + j * $threads + THREAD;
-    rows[j] = at < $length ? AS(u32, $index) - top : $rows;
+    rows[j] = at < $length ? AS(Ix, $index) - top : $rows;
   }
   UNROLL for (u32 j = 0u; j < $each; ++j) {
     u32 at = j * $threads + THREAD;

@@ -27,8 +27,13 @@ void require_float(Value x) {
   if (!is_float(x.dtype())) fail(ErrorKind::type, "Arithmetic needs floating-point values.");
 }
 
+void require_reach(Value indices, Index rows) {
+  if (indices.dtype() == DType::i32 && rows > Index{1} << 31)
+    fail(ErrorKind::shape, "Indices of 32 bits can't reach ", rows, " rows.");
+}
+
 void require_table_and_indices(Value table, Value indices) {
-  if (indices.dtype() != DType::i32) fail(ErrorKind::type, "Indices must be i32.");
+  if (is_float(indices.dtype())) fail(ErrorKind::type, "Indices must be integers.");
   if (table.rank() != 2 || indices.rank() != 1) {
     fail(ErrorKind::shape, "A row lookup needs a matrix and a vector of indices.");
   }
@@ -182,6 +187,7 @@ Value concat(const Values& parts, int axis) {
 
 Value gather(Value table, Value indices) {
   require_table_and_indices(table, indices);
+  require_reach(indices, table.extent(0));
   return table.graph->add_one({.op = Op::gather}, {table, indices},
                               {table.dtype(), {indices.extent(0), table.extent(1)}});
 }
@@ -196,6 +202,7 @@ Value draw(Value table, Value cursor, Index rows, Value order) {
 
 Value scatter_add(Value updates, Value indices, Index rows) {
   require_table_and_indices(updates, indices);
+  require_reach(indices, rows);
   require_float(updates);
   if (updates.extent(0) != indices.extent(0)) {
     fail(ErrorKind::shape, "A scatter needs one index for each row.");

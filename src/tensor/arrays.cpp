@@ -46,17 +46,20 @@ Value runs_of(Value x, const Numbers& p) {
   const Index width = shape_from({parameter(p, 0)})[0];
   return reshape(x, {width == 0 ? 0 : element_count(x.shape()) / width, width});
 }
-Value positions_in(Value x) { return cast(flat(x), DType::i32); }
+Value positions_in(Value table, Value x) {
+  return cast(flat(x), table.extent(0) > INT32_MAX ? DType::i64 : DType::i32);
+}
 
 // Positions, x. The other parameters are the result's `dim`.
 Value taken(const Values& x, const Numbers& p) {
-  return reshaped({gather(runs_of(x[1], p), positions_in(x[0]))}, {p.begin() + 1, p.end()});
+  const Value table = runs_of(x[1], p);
+  return reshaped({gather(table, positions_in(table, x[0]))}, {p.begin() + 1, p.end()});
 }
 
 // Positions, x, values. No position repeats; a negative one is skipped.
 Value replaced(const Values& x, const Numbers& p) {
   const Value table = runs_of(x[1], p);
-  const Value positions = positions_in(x[0]);
+  const Value positions = positions_in(table, x[0]);
   const Shape shape{positions.extent(0), table.extent(1)};
   const Value values = reshape(broadcast(flat(x[2]), {element_count(shape)}), shape);
   const Value ones = constant(*table.graph, 1, {table.dtype(), {shape[0], 1}});
