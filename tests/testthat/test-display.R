@@ -1,18 +1,25 @@
-test_that("models, histories and errors print", {
+test_that("models and histories print", {
   input <- ggml_input(c(8, 8, 1), "image")
   features <- ggml_layer_conv_2d(input, 4, 3, "relu", padding = "same", trainable = FALSE)
   joined <- ggml_layer_concatenate(list(input, features), -1) |> ggml_layer_batch_norm()
   line <- ggml_compile(dense_model(1, 1), "sgd", "mae", learning_rate = 1)
-  expect_snapshot(error = TRUE, {
+  lines <- capture_messages(
+    model <- ggml_fit(line, 0, 9, epochs = 3, validation_data = list(0, 2), verbose = 2)
+  )
+  expect_identical(
+    trimws(lines), sprintf("Epoch %d/3: train_loss %d, val_loss %d", 1:3, 9:7, c(1, 0, 1))
+  )
+  expect_snapshot({
     ggml_model(input, joined)
     ggml_layer_dense(ggml_model_sequential(), 3)
-    model <- ggml_fit(line, 0, 9, epochs = 3, validation_data = list(0, 2), verbose = 2)
     summary(model)
     model$history
     ggml_training_history(model, "long")
-    ggml_predict(model, diag(2))
-    ggml_layer_lstm(input, 2)
   })
+  expect_kiln_error(ggml_predict(model, diag(2)), "shape", "`x` has 2 columns, but the model has 1")
+  expect_kiln_error(
+    ggml_layer_lstm(input, 2), "shape", "Each sample must be time x features, not 8 x 8 x 1"
+  )
 })
 
 test_that("the progress bar shows the epoch, the loss and the time left", {
