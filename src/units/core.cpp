@@ -1,0 +1,5 @@
+#include "core/memory.cpp"
+#include "core/shared_library.cpp"
+#include "core/system.cpp"
+#include "core/thread_pool.cpp"
+#include "core/types.cpp"

@@ -1,0 +1,6 @@
+#include "gpu/cuda/api.cpp"
+#include "gpu/cuda/compiler.cpp"
+#include "gpu/cuda/dialect.cpp"
+#include "gpu/cuda/driver.cpp"
+#include "gpu/cuda/products.cpp"
+#include "gpu/cuda/solver.cpp"

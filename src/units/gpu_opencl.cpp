@@ -1,0 +1,3 @@
+#include "gpu/opencl/dialect.cpp"
+#include "gpu/opencl/driver.cpp"
+#include "gpu/opencl/survey.cpp"

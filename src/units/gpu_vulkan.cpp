@@ -1,0 +1,7 @@
+#include "gpu/vulkan/blocks.cpp"
+#include "gpu/vulkan/dialect.cpp"
+#include "gpu/vulkan/driver.cpp"
+#include "gpu/vulkan/mathematics.cpp"
+#include "gpu/vulkan/pipelines.cpp"
+#include "gpu/vulkan/queue.cpp"
+#include "gpu/vulkan/survey.cpp"

@@ -1,0 +1,8 @@
+#include "graph/autodiff.cpp"
+#include "graph/control.cpp"
+#include "graph/elementwise.cpp"
+#include "graph/gradient_rules.cpp"
+#include "graph/graph.cpp"
+#include "graph/nn_ops.cpp"
+#include "graph/ops.cpp"
+#include "graph/recurrent.cpp"

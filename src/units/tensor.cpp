@@ -1,0 +1,8 @@
+#include "tensor/arithmetic.cpp"
+#include "tensor/arrays.cpp"
+#include "tensor/networks.cpp"
+#include "tensor/operation.cpp"
+#include "tensor/plan.cpp"
+#include "tensor/script.cpp"
+#include "tensor/storage.cpp"
+#include "tensor/tape.cpp"
