@@ -1,5 +1,6 @@
 #include "context/custom.h"
 #include "r/context_request.h"
+#include "r/hidden_memory.h"
 
 #include <cpp11/declarations.hpp>
 
@@ -7,11 +8,14 @@ using namespace kiln;
 
 namespace {
 
+r::HiddenMemory in_contexts(128 << 20);
+
 const r::Handlers& context_handlers() {
   static const r::Handlers handlers = [] {
     r::Handlers all;
     r::add_tensor_handlers(all);
     r::add_graph_handlers(all);
+    r::add_training_handlers(all);
     return all;
   }();
   return handlers;
@@ -47,6 +51,7 @@ void register_from_package(int version, const char* name, ggml_custom_op_t kerne
 // Runs the call or records the op that ggml names "ggml_<name>".
 [[cpp11::register]] SEXP cpp_context_call(SEXP name, SEXP arguments) {
   return r::guarded([&]() -> SEXP {
+    in_contexts.make_room(context::held_bytes());
     std::string word = r::word(name);
     r::Request request(arguments);
     if (request.given().has("inplace") && request.given().flag("inplace")) word += "_inplace";

@@ -1,10 +1,33 @@
 #include "context/compute_graph.h"
 
 namespace kiln::context {
+namespace {
+
+// A program sees a window apart from its leaf, so it can't follow a write to one into the other.
+class WindowWrites {
+ public:
+  bool precede(const Tensor& node) const {
+    return std::ranges::any_of(node.sources, [&](const Source& source) {
+      const Tensor& read = *source.tensor;
+      const auto found = written_.find(read.storage.get());
+      if (found == written_.end()) return false;
+      return (LeafWindow::suits(read) || LeafWindow::suits(*found->second)) &&
+             !LeafWindow::same_place(read, *found->second);
+    });
+  }
+  void add(const Tensor& node) {
+    if (node.base) written_[node.storage.get()] = &node;
+  }
+
+ private:
+  std::unordered_map<const Storage*, const Tensor*> written_;
+};
+
+}  // namespace
 
 Device& Placement::device_for(const TensorPtr& node) const {
   const auto pin = pinned.find(node);
-  for (Device* device : pin == pinned.end() ? devices : std::vector{pin->second}) {
+  for (Device* device : pin == pinned.end() ? std::span(devices) : std::span(&pin->second, 1)) {
     if (supports(*device, *node)) return *device;
   }
   fail(ErrorKind::device, "This back end can't run the op `", node->operation->name,
@@ -55,16 +78,22 @@ std::vector<Segment>& ComputeGraph::split(const Placement& placement) {
   std::vector<std::pair<Device*, std::vector<TensorPtr>>> runs;
   std::unordered_set<const Storage*> needed;
   for (const TensorPtr& result : results_) needed.insert(result->storage.get());
+  const bool differentiates = std::ranges::any_of(
+      nodes_, [](const TensorPtr& node) { return node->operation->name == "backward"; });
+  WindowWrites writes;
   for (const TensorPtr& node : nodes_) {
-    if (node->is_output) needed.insert(node->storage.get());
+    if (node->is_output || node->storage->is_pinned()) needed.insert(node->storage.get());
     if (node->operation->view) continue;
     Device* device = &placement.device_for(node);
-    if (runs.empty() || runs.back().first != device)
+    if (runs.empty() || runs.back().first != device || (!differentiates && writes.precede(*node))) {
       runs.emplace_back(device, std::vector<TensorPtr>{});
+      writes = {};
+    }
+    writes.add(*node);
     runs.back().second.push_back(node);
   }
   // Gradients flow only within one program, which goes to the last resort.
-  if (!gradients.empty() && runs.size() > 1) {
+  if (differentiates && runs.size() > 1) {
     Device* last = placement.devices.back();
     std::vector<TensorPtr> all;
     for (const auto& run : runs) all.insert(all.end(), run.second.begin(), run.second.end());
@@ -74,7 +103,7 @@ std::vector<Segment>& ComputeGraph::split(const Placement& placement) {
   std::vector<Segment> from_last;
   for (int i = count(runs) - 1; i >= 0; --i) {
     const Segment& segment =
-        from_last.emplace_back(std::move(runs[i].second), *runs[i].first, needed);
+        from_last.emplace_back(std::move(runs[i].second), *runs[i].first, needed, !differentiates);
     for (const Storage* storage : segment.storages(false)) needed.insert(storage);
   }
   for (int i = count(from_last) - 1; i >= 0; --i) segments_.push_back(std::move(from_last[i]));
@@ -84,6 +113,14 @@ std::vector<Segment>& ComputeGraph::split(const Placement& placement) {
 
 void ComputeGraph::compute(const Placement& placement) {
   for (Segment& segment : split(placement)) segment.run();
+}
+
+Index split_count(const std::vector<Segment>& segments) {
+  Index splits = 0;
+  for (int i = 0; i < count(segments); ++i) {
+    if (i == 0 || &segments[i].device() != &segments[i - 1].device()) ++splits;
+  }
+  return splits;
 }
 
 Index copies_between(const std::vector<Segment>& segments) {

@@ -44,6 +44,8 @@ class ComputeGraph {
   std::vector<Segment> segments_;
 };
 
+// How many runs of segments there are on one device.
+Index split_count(const std::vector<Segment>& segments);
 // How many tensors one segment makes and another, on a different device, reads.
 Index copies_between(const std::vector<Segment>& segments);
 

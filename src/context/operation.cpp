@@ -107,6 +107,7 @@ Call placeholder_call(const Arguments& given, Graph& graph, std::vector<IndexChe
     const Tensor& tensor = *source.tensor;
     call.values.push_back(graph.argument({working_dtype(tensor.dtype()), reversed(tensor.ne)}));
   }
+  call.variable = constant(graph, 0, {DType::f32, {}});
   return call;
 }
 
@@ -124,6 +125,7 @@ const Operation* find_operation(std::string_view name) {
     define_image_ops(all);
     define_custom_ops(all);
     define_training_ops(all);
+    define_objectives(all);
     return all;
   }();
   const auto found = table.find(name);

@@ -44,6 +44,8 @@ struct Call : Arguments {
   std::optional<DType> result_dtype{};
   // New contents for other sources, by their place among them.
   std::vector<std::pair<int, Value>> side_writes{};
+  // The number that Operation::variable names, as one f32.
+  Value variable{};
 
   Value stored(std::string_view name) const;
   // Floats, as f64 if any source is and otherwise as f32.
@@ -71,6 +73,8 @@ struct Operation {
   std::function<TensorPtr(Context&, const Arguments&)> view{};
   // The source that receives the result, if no new storage does.
   const char* target = nullptr;
+  // Its only setting, if that reaches the program at run time, so that a new one compiles nothing.
+  const char* variable = nullptr;
 };
 
 using Operations = std::map<std::string, Operation, std::less<>>;
@@ -82,6 +86,7 @@ void define_sequence_ops(Operations& table);
 void define_image_ops(Operations& table);
 void define_custom_ops(Operations& table);
 void define_training_ops(Operations& table);
+void define_objectives(Operations& table);
 
 // Null if there is none.
 const Operation* find_operation(std::string_view name);

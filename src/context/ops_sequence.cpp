@@ -10,8 +10,9 @@ namespace {
 
 Value masked_future(Call& call, double filler) {
   const Value a = call.floats("a");
+  call.whole("n_past", 0, 1 << 24);
   const Value last_seen =
-      positions(call.graph, a.dtype(), a.extent(-2), 0, 2) + call.whole("n_past");
+      positions(call.graph, a.dtype(), a.extent(-2), 0, 2) + cast(call.variable, a.dtype());
   return select(less(last_seen, positions(call.graph, a.dtype(), a.extent(-1), 1, 2)), filler, a);
 }
 
@@ -204,6 +205,8 @@ Value timestep_embedding(Call& call) {
 void define_sequence_ops(Operations& table) {
   define(table, "diag_mask_inf", [](Call& call) { return masked_future(call, -INFINITY); });
   define(table, "diag_mask_zero", [](Call& call) { return masked_future(call, 0); });
+  for (const char* name : {"diag_mask_inf", "diag_mask_inf_inplace", "diag_mask_zero"})
+    table[name].variable = "n_past";
   define(table, "soft_max", [](Call& call) { return softmax(call.floats("a")); });
   define(table, "soft_max_ext", [](Call& call) {
     return softmax(with_mask(call, call.floats4("a") * call.number("scale")));

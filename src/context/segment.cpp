@@ -18,8 +18,6 @@ struct Lowered {
 
 namespace {
 
-using Blocks = std::vector<std::shared_ptr<Block>>;
-
 Index compiled_count = 0;
 
 std::shared_ptr<const Program> program_giving(const Lowered& lowered, const std::vector<int>& slots,
@@ -36,35 +34,40 @@ std::shared_ptr<const Program> program_giving(const Lowered& lowered, const std:
   });
 }
 
-// Where `device` finds each block, once the first `inputs` have been sent there.
-std::vector<Address> addresses_on(Device& device, const Blocks& blocks, int inputs) {
-  std::vector<Address> addresses;
-  for (const auto& block : blocks) {
-    if (count(addresses) >= inputs) block->mirrored = false;
-    if (&device == &cpu_device()) {
-      addresses.push_back({block->host_view.get()});
-      continue;
+// Gives each block a place on `device`, and sends the first `inputs` there.
+void send_inputs(Device& device, const std::vector<Bound>& arguments, int inputs) {
+  const bool on_host = &device == &cpu_device();
+  for (int i = 0; i < count(arguments); ++i) {
+    Block& block = *arguments[i].block;
+    if (i >= inputs) block.mirrored = false;
+    if (on_host) continue;
+    if (block.device != &device) {
+      block.mirror = device.allocate(block.host.size());
+      block.device = &device;
+      block.mirrored = false;
+      block.renumber();
     }
-    if (block->device != &device) {
-      block->mirror = device.allocate(block->host.size());
-      block->device = &device;
-      block->mirrored = false;
-      block->renumber();
+    if (i < inputs && !block.mirrored) {
+      device.write({block.mirror.get()}, block.host.data(), block.host.size());
+      block.mirrored = true;
     }
-    if (count(addresses) < inputs && !block->mirrored) {
-      device.write({block->mirror.get()}, block->host.data(), block->host.size());
-      block->mirrored = true;
-    }
-    addresses.push_back({block->mirror.get()});
   }
+}
+
+std::vector<Address> addresses_on(const Device& device, const std::vector<Bound>& arguments) {
+  std::vector<Address> addresses;
+  addresses.reserve(arguments.size());
+  for (const auto& [block, offset] : arguments)
+    addresses.push_back({(&device == &cpu_device() ? block->host_view : block->mirror).get(), offset});
   return addresses;
 }
 
-void fetch_outputs(Device& device, const Blocks& blocks, int inputs) {
+void fetch_outputs(Device& device, const std::vector<Bound>& arguments, int inputs) {
   if (&device == &cpu_device()) return;
-  for (int i = inputs; i < count(blocks); ++i) {
-    device.read({blocks[i]->mirror.get()}, blocks[i]->host.data(), blocks[i]->host.size());
-    blocks[i]->mirrored = true;
+  for (int i = inputs; i < count(arguments); ++i) {
+    Block& block = *arguments[i].block;
+    device.read({block.mirror.get()}, block.host.data(), block.host.size());
+    block.mirrored = true;
   }
   device.synchronize();
 }
@@ -73,16 +76,18 @@ void fetch_outputs(Device& device, const Blocks& blocks, int inputs) {
 struct PastRun {
   std::shared_ptr<const Lowered> lowered;
   Device* device;
-  Blocks inputs;
+  std::vector<Bound> inputs;
 
   std::shared_ptr<Block> recover(int slot) const {
-    Blocks blocks = inputs;
-    blocks.push_back(std::make_shared<Block>(lowered->graph.type(lowered->finals[slot]).bytes()));
+    std::vector<Bound> arguments = inputs;
+    arguments.push_back(
+        {std::make_shared<Block>(lowered->graph.type(lowered->finals[slot]).bytes())});
+    send_inputs(*device, arguments, count(inputs));
     Execution execution(program_giving(*lowered, {slot}, false, *device),
-                        addresses_on(*device, blocks, count(inputs)));
+                        addresses_on(*device, arguments));
     execution.run();
-    fetch_outputs(*device, blocks, count(inputs));
-    return blocks.back();
+    fetch_outputs(*device, arguments, count(inputs));
+    return arguments.back().block;
   }
 };
 
@@ -106,35 +111,53 @@ bool supports(const Device& device, const Tensor& node) {
   return true;
 }
 
-int Segment::slot_of(const Tensor& tensor, bool read) {
-  const auto [place, added] = slot_numbers_.emplace(tensor.storage.get(), count(slots_));
-  if (added) slots_.push_back({&tensor, read});
-  return place->second;
+int Segment::slot_of(const Tensor& tensor, bool read, bool windows) {
+  const bool windowed = windows && LeafWindow::suits(tensor);
+  for (auto [at, end] = slot_numbers_.equal_range(tensor.storage.get()); at != end; ++at) {
+    const Slot& slot = slots_[at->second];
+    if (windowed ? LeafWindow::same_place(*slot.tensor, tensor) : !slot.window) return at->second;
+  }
+  slot_numbers_.emplace(tensor.storage.get(), count(slots_));
+  slots_.push_back({&tensor, read, false, windowed ? std::make_shared<LeafWindow>(tensor) : nullptr});
+  return count(slots_) - 1;
 }
 
 Segment::Segment(std::vector<TensorPtr> nodes, Device& device,
-                 const std::unordered_set<const Storage*>& needed)
+                 const std::unordered_set<const Storage*>& needed, bool windows)
     : nodes_(std::move(nodes)), device_(device) {
   std::string key = "context";
-  const auto describe_use = [&](const Tensor& tensor, bool read) {
-    const int slot = slot_of(tensor, read);
+  key.reserve(512 * nodes_.size());
+  // The slots of each node's sources, then its own.
+  std::vector<int> uses;
+  std::vector<float> variables;
+  const auto describe_use = [&](const Tensor& tensor, bool read, bool written) {
+    Slot& slot = slots_[uses.emplace_back(slot_of(tensor, read, windows))];
+    slot.written = slot.written || written;
+    if (slot.window && written) tensor.storage->patched = true;
     key += static_cast<char>(tensor.dtype());
-    append_key(key, Shape{slot, tensor.offset});
+    append_key(key, uses.back());
+    append_key(key, slot.window ? -1 : tensor.offset);
     append_key(key, tensor.ne);
-    append_key(key, tensor.nb);
-    append_key(key, tensor.storage->type.shape);
-    return slot;
+    append_key(key, slot.window ? slot.window->layout().strides : tensor.nb);
+    append_key(key, slot.storage().type.shape);
   };
   for (const TensorPtr& node : nodes_) {
-    append_key(key, Shape{reinterpret_cast<Index>(node->operation), count(node->sources)});
-    node->settings.append_key(key);
+    append_key(key, reinterpret_cast<Index>(node->operation));
+    append_key(key, count(node->sources));
+    if (node->operation->variable == nullptr) {
+      node->settings.append_key(key);
+    } else {
+      variables.push_back(node->settings.number(node->operation->variable));
+    }
     for (const Source& source : node->sources) {
       append_key(key, source.name);
-      const int slot = describe_use(*source.tensor, true);
-      if (source.name == side_written) slots_[slot].written = true;
+      describe_use(*source.tensor, true, source.name == side_written);
     }
-    const int slot = describe_use(*node, !owns_storage(*node));
-    slots_[slot].written = true;
+    describe_use(*node, !owns_storage(*node), true);
+  }
+  if (!variables.empty()) {
+    variables_ = std::make_shared<Block>(count(variables) * size_of(DType::f32));
+    std::ranges::copy(variables, reinterpret_cast<float*>(variables_->host.data()));
   }
   for (int i = 0; i < count(slots_); ++i) {
     if (!slots_[i].written) continue;
@@ -146,36 +169,43 @@ Segment::Segment(std::vector<TensorPtr> nodes, Device& device,
     lowered_ = found->second;
     return;
   }
-  lowered_ = lower(key);
+  lowered_ = lower(key, uses);
   if (count(known) == cached_program_limit) known.clear();
   known.emplace(std::move(key), lowered_);
 }
 
-std::shared_ptr<const Lowered> Segment::lower(std::string key) const {
+std::shared_ptr<const Lowered> Segment::lower(std::string key, const std::vector<int>& uses) const {
   const auto lowered = std::make_shared<Lowered>();
   lowered->key = std::move(key);
   Graph& graph = lowered->graph;
   Values versions(slots_.size());
   for (int i = 0; i < count(slots_); ++i) {
-    const TensorType& type = slots_[i].tensor->storage->type;
+    const TensorType& type = slots_[i].storage().type;
     if (slots_[i].read) versions[i] = converted(graph.argument(type), working_dtype(type.dtype));
   }
-  const auto version = [&](const Tensor& x) -> Value& {
-    return versions[slot_numbers_.at(x.storage.get())];
+  Value variables;
+  if (variables_)
+    variables = graph.argument({DType::f32, {variables_->host.size() / size_of(DType::f32)}});
+  const auto layout_of = [&](const Tensor& x, int slot) {
+    return slots_[slot].window ? slots_[slot].window->layout() : x.layout();
   };
-  const auto write = [&](const Tensor& x, Value value) {
+  const auto write = [&](const Tensor& x, int slot, Value value) {
     value = reshape(as_stored(value, x.dtype()), reversed(x.ne));
-    version(x) = owns_storage(x) ? value : write_view(version(x), x.layout(), value);
+    versions[slot] = owns_storage(x) ? value : write_view(versions[slot], layout_of(x, slot), value);
   };
   std::vector<IndexCheck> checks;
+  Index variables_used = 0;
+  const int* slots = uses.data();
   for (const TensorPtr& node : nodes_) {
-    Call call{{node->sources, node->settings}, graph, {}, checks};
-    for (const Source& source : node->sources) {
-      call.values.push_back(read_view(version(*source.tensor), source.tensor->layout()));
-    }
-    write(*node, node->operation->build(call));
-    for (const auto& [source, value] : call.side_writes)
-      write(*node->sources[source].tensor, value);
+    const std::vector<Source>& sources = node->sources;
+    Call call{{sources, node->settings}, graph, {}, checks};
+    for (int i = 0; i < count(sources); ++i)
+      call.values.push_back(read_view(versions[slots[i]], layout_of(*sources[i].tensor, slots[i])));
+    if (node->operation->variable != nullptr)
+      call.variable = reshape(slice(variables, 0, variables_used++, 1), {});
+    write(*node, slots[count(sources)], node->operation->build(call));
+    for (const auto& [i, value] : call.side_writes) write(*sources[i].tensor, slots[i], value);
+    slots += count(sources) + 1;
   }
   for (int i = 0; i < count(slots_); ++i) {
     lowered->finals.push_back(converted(versions[i], slots_[i].tensor->dtype()).id);
@@ -202,41 +232,66 @@ const Program& Segment::program() {
   return *program_;
 }
 
+Bound Segment::input_for(const Slot& slot) const {
+  const Tensor& tensor = *slot.tensor;
+  if (!slot.window) return {tensor.storage->current()};
+  // A run holds its inputs, so reading a patched leaf in place would make the next patch copy it.
+  if (!slot.window->has_gaps() && !tensor.storage->patched &&
+      tensor.offset % device_.limits().alignment == 0) {
+    return {tensor.storage->current(), tensor.offset};
+  }
+  slot.window->load();
+  return {slot.window->part().current()};
+}
+
+Execution& Segment::execution_for(const std::vector<Bound>& arguments, int inputs) {
+  send_inputs(device_, arguments, inputs);
+  Shape places;
+  places.reserve(2 * arguments.size());
+  for (const auto& [block, offset] : arguments) places.insert(places.end(), {block->id, offset});
+  for (const auto& [known, execution] : executions_) {
+    if (known == places) return *execution;
+  }
+  if (!workspace_) {
+    workspace_ = std::make_shared<Workspace>(device_, std::vector{program_.get()});
+    workspace_holding_ = std::make_unique<Holding>(program_->scratch_bytes());
+  }
+  if (executions_.size() == 4) executions_.clear();
+  auto execution =
+      std::make_unique<Execution>(program_, addresses_on(device_, arguments), workspace_);
+  return *executions_.emplace_back(std::move(places), std::move(execution)).second;
+}
+
 void Segment::run() {
   program();
-  Blocks blocks;
+  std::vector<Bound> arguments;
+  arguments.reserve(slots_.size() + kept_.size() + 2);
   for (const Slot& slot : slots_) {
-    if (slot.read) blocks.push_back(slot.tensor->storage->current());
+    if (slot.read) arguments.push_back(input_for(slot));
   }
-  const int inputs = count(blocks);
-  for (const int slot : kept_)
-    blocks.push_back(slots_[slot].tensor->storage->blank(slots_[slot].read));
+  if (variables_) arguments.push_back({variables_});
+  const int inputs = count(arguments);
+  for (const int slot : kept_) arguments.push_back({slots_[slot].storage().blank(slots_[slot].read)});
   const int checks = count(lowered_->messages);
-  if (checks > 0)
-    blocks.push_back(excess_ ? excess_ : excess_ = std::make_shared<Block>(4 * checks));
-  std::vector<Address> addresses = addresses_on(device_, blocks, inputs);
-  std::vector<Index> ids;
-  for (const auto& block : blocks) ids.push_back(block->id);
-  if (!workspace_) workspace_ = std::make_shared<Workspace>(device_, std::vector{program_.get()});
-  if (!executions_.contains(ids)) {
-    if (executions_.size() == 4) executions_.clear();
-    executions_.emplace(ids,
-                        std::make_unique<Execution>(program_, std::move(addresses), workspace_));
-  }
-  executions_[ids]->run();
-  fetch_outputs(device_, blocks, inputs);
+  if (checks > 0 && !excess_) excess_ = std::make_shared<Block>(checks * size_of(DType::f32));
+  if (checks > 0) arguments.push_back({excess_});
+  execution_for(arguments, inputs).run();
+  fetch_outputs(device_, arguments, inputs);
   for (int i = 0; i < checks; ++i) {
     if (reinterpret_cast<const float*>(excess_->host.data())[i] > 0)
       fail(ErrorKind::value, lowered_->messages[i]);
   }
-  for (int i = 0; i < count(kept_); ++i)
-    slots_[kept_[i]].tensor->storage->replace(blocks[inputs + i]);
-  if (deferred_.empty()) return;
-  blocks.resize(inputs);
-  const auto past = std::make_shared<const PastRun>(PastRun{lowered_, &device_, std::move(blocks)});
-  for (const int slot : deferred_) {
-    slots_[slot].tensor->storage->defer([past, slot] { return past->recover(slot); });
+  for (int i = 0; i < count(kept_); ++i) {
+    const Slot& slot = slots_[kept_[i]];
+    slot.storage().replace(std::move(arguments[inputs + i].block));
+    if (slot.window) slot.window->store();
   }
+  if (deferred_.empty()) return;
+  arguments.resize(inputs);
+  const auto past =
+      std::make_shared<const PastRun>(PastRun{lowered_, &device_, std::move(arguments)});
+  for (const int slot : deferred_)
+    slots_[slot].storage().defer([past, slot] { return past->recover(slot); });
 }
 
 }  // namespace kiln::context

@@ -7,17 +7,24 @@
 
 #include "compile/execution.h"
 #include "context/operation.h"
+#include "context/window.h"
 
 namespace kiln::context {
 
 struct Lowered;
 
+// A program's argument: the bytes of a block from an offset.
+struct Bound {
+  std::shared_ptr<Block> block;
+  Index offset = 0;
+};
+
 class Segment {
  public:
   // Storages that are `needed` or that existed before are written. The rest are fused away, and
-  // computed again if they are read.
+  // computed again if they are read. Gradients can't pass through `windows`.
   Segment(std::vector<TensorPtr> nodes, Device& device,
-          const std::unordered_set<const Storage*>& needed);
+          const std::unordered_set<const Storage*>& needed, bool windows);
 
   void run();
   Device& device() const { return device_; }
@@ -26,27 +33,36 @@ class Segment {
   std::vector<const Storage*> storages(bool written) const;
 
  private:
+  // A storage, or a window on one.
   struct Slot {
     const Tensor* tensor;
     bool read;
     bool written = false;
+    std::shared_ptr<LeafWindow> window{};
+
+    Storage& storage() const { return window ? window->part() : *tensor->storage; }
   };
-  int slot_of(const Tensor& tensor, bool read);
-  std::shared_ptr<const Lowered> lower(std::string key) const;
+  int slot_of(const Tensor& tensor, bool read, bool windows);
+  std::shared_ptr<const Lowered> lower(std::string key, const std::vector<int>& uses) const;
   const Program& program();
+  Bound input_for(const Slot& slot) const;
+  Execution& execution_for(const std::vector<Bound>& arguments, int inputs);
 
   std::vector<TensorPtr> nodes_;
   Device& device_;
   std::vector<Slot> slots_;
-  std::unordered_map<const Storage*, int> slot_numbers_;
+  std::unordered_multimap<const Storage*, int> slot_numbers_;
   std::vector<int> kept_;
   std::vector<int> deferred_;
   std::shared_ptr<const Lowered> lowered_;
   std::shared_ptr<const Program> program_;
   std::shared_ptr<const Workspace> workspace_;
+  std::unique_ptr<Holding> workspace_holding_;
+  std::shared_ptr<Block> variables_;
   std::shared_ptr<Block> excess_;
-  // By the blocks that they are bound to, which alternate as inputs are set.
-  std::map<std::vector<Index>, std::unique_ptr<Execution>> executions_;
+  // With the ids and offsets of the blocks that they are bound to, which alternate as inputs are
+  // set.
+  std::vector<std::pair<Shape, std::unique_ptr<Execution>>> executions_;
 };
 
 // How many programs have been compiled for contexts' graphs.

@@ -19,6 +19,7 @@ constexpr TypeRecord type_records[] = {
 constexpr double most_bytes = 0x1p48;
 
 Index blocks_made = 0;
+Index bytes_held = 0;
 
 }  // namespace
 
@@ -40,7 +41,13 @@ DType dtype_from_code(Index code) {
   return *record.dtype;
 }
 
-Block::Block(Index bytes) : id(blocks_made++), host(bytes), host_view(host_buffer(host.data())) {}
+const Index& held_bytes() { return bytes_held; }
+
+Holding::Holding(Index bytes) : bytes_(bytes) { bytes_held += bytes; }
+Holding::~Holding() { bytes_held -= bytes_; }
+
+Block::Block(Index bytes)
+    : id(blocks_made++), host(bytes), host_view(host_buffer(host.data())), holding(bytes) {}
 
 void Block::renumber() { id = blocks_made++; }
 
@@ -51,10 +58,12 @@ const std::shared_ptr<Block>& Storage::current() {
     block_ = std::make_shared<Block>(type.bytes());
     std::memset(block_->host.data(), 0, type.bytes());
   }
+  if (pinned_) block_->mirrored = false;
   return block_;
 }
 
 std::byte* Storage::writable(bool whole) {
+  if (pinned_) take_back_pinned_memory();
   if (!whole) current();
   std::shared_ptr<Block> next = blank(false);
   if (!whole && next != block_) std::memcpy(next->host.data(), block_->host.data(), type.bytes());
@@ -69,8 +78,37 @@ std::shared_ptr<Block> Storage::blank(bool keep_current) {
 }
 
 void Storage::replace(std::shared_ptr<Block> block) {
-  if (block != block_) spare_ = std::exchange(block_, std::move(block));
   recover_ = nullptr;
+  if (block == block_) return;
+  if (pinned_) {
+    take_back_pinned_memory();
+    std::memcpy(block_->host.data(), block->host.data(), type.bytes());
+    spare_ = std::move(block);
+  } else {
+    spare_ = std::exchange(block_, std::move(block));
+  }
+}
+
+void Storage::defer(std::function<std::shared_ptr<Block>()> recover) {
+  if (pinned_) return replace(recover());
+  recover_ = std::move(recover);
+}
+
+std::byte* Storage::pin() {
+  std::byte* const data = current()->host.data();
+  pinned_ = true;
+  return data;
+}
+
+// Leaves a copy to the past computes that hold the block.
+void Storage::take_back_pinned_memory() {
+  if (block_.use_count() == 1) return;
+  auto own = std::make_shared<Block>(type.bytes());
+  std::memcpy(own->host.data(), block_->host.data(), type.bytes());
+  std::swap(own->host, block_->host);
+  std::swap(own->host_view, block_->host_view);
+  block_->renumber();
+  block_ = std::move(own);
 }
 
 // A long chain of tensors would overflow the stack if each destroyed the next.

@@ -24,6 +24,21 @@ const TypeRecord& type_record(Index code);
 const TypeRecord& type_record(DType dtype);
 DType dtype_from_code(Index code);
 
+// The bytes that contexts' tensors and graphs hold, on any device.
+const Index& held_bytes();
+
+// Counts toward held_bytes() while it lives.
+class Holding {
+ public:
+  explicit Holding(Index bytes);
+  ~Holding();
+  Holding(const Holding&) = delete;
+  Holding& operator=(const Holding&) = delete;
+
+ private:
+  Index bytes_;
+};
+
 // One version of a storage's bytes, with its copy on the GPU that last used it.
 struct Block {
   explicit Block(Index bytes);
@@ -36,6 +51,7 @@ struct Block {
   Device* device = nullptr;
   std::unique_ptr<Buffer> mirror;
   bool mirrored = false;
+  Holding holding;
 };
 
 // What a tensor shares with its views. A block that a past compute still holds is never changed, so
@@ -53,9 +69,17 @@ class Storage {
   std::shared_ptr<Block> blank(bool keep_current);
   void replace(std::shared_ptr<Block> block);
   // Leaves the contents to be made when they are first needed.
-  void defer(std::function<std::shared_ptr<Block>()> recover) { recover_ = std::move(recover); }
+  void defer(std::function<std::shared_ptr<Block>()> recover);
+
+  // From now on the contents stay at the address that this gives, where anyone may change them.
+  std::byte* pin();
+  bool is_pinned() const { return pinned_; }
+  // Whether a graph writes to part of it.
+  bool patched = false;
 
  private:
+  void take_back_pinned_memory();
+  bool pinned_ = false;
   std::shared_ptr<Block> block_;
   std::shared_ptr<Block> spare_;
   std::function<std::shared_ptr<Block>()> recover_;
@@ -93,6 +117,7 @@ struct Tensor {
   bool is_output = false;
   // Its place in its context.
   Index position = 0;
+  Holding holding{sizeof(Tensor) + sizeof(Storage)};
 
   // Throws if it, or the tensor that it views, has been freed.
   void require_live() const;

@@ -7,13 +7,21 @@
 namespace kiln::context {
 namespace {
 
-// The sources are the loss, the parameters, then a gradient for each.
+// The sources are the loss, the parameters, a gradient for each, then perhaps the blend.
 Value backward(Call& call) {
-  const int parameters = count(call.values) / 2;
+  const int parameters = (count(call.values) - 1) / 2;
   const Value loss = call.floats("a");
   const Values found =
       gradients(loss, {call.values.begin() + 1, call.values.begin() + 1 + parameters});
-  for (int i = 0; i < parameters; ++i) call.side_writes.emplace_back(1 + parameters + i, found[i]);
+  for (int i = 0; i < parameters; ++i) {
+    Value gradient = found[i];
+    if (call.has("blend")) {
+      const Value blend = cast(call.stored("blend"), gradient.dtype());
+      gradient = madd(gradient, slice(blend, 3, 1, 1),
+                      gate(call.values[1 + parameters + i], slice(blend, 3, 0, 1)));
+    }
+    call.side_writes.emplace_back(1 + parameters + i, gradient);
+  }
   return sum_all(loss);
 }
 
@@ -21,9 +29,10 @@ Value backward(Call& call) {
 Value update(Call& call) {
   const Value weight = call.values[0];
   const Value controls = cast(reshape(call.values[1], {Optimizer::control_count}), weight.dtype());
+  const Value gradient = call.values[2] * Optimizer::control(controls, Optimizer::gradient_scale);
   const Values next =
       Optimizer(call.settings)
-          .step(weight, call.values[2], {call.values.begin() + 3, call.values.end()}, controls);
+          .step(weight, gradient, {call.values.begin() + 3, call.values.end()}, controls);
   for (int i = 1; i < count(next); ++i) call.side_writes.emplace_back(2 + i, next[i]);
   return next[0];
 }
@@ -37,7 +46,17 @@ void define_training_ops(Operations& table) {
 }
 
 std::shared_ptr<ComputeGraph> build_backward(Context& context, const ComputeGraph& forward) {
+  const auto new_gradient = [&](const TensorPtr& parameter) {
+    return context.tensor(working_dtype(parameter->dtype()), parameter->ne);
+  };
+  return build_backward(context, forward, new_gradient, nullptr);
+}
+
+std::shared_ptr<ComputeGraph> build_backward(
+    Context& context, const ComputeGraph& forward,
+    const std::function<TensorPtr(const TensorPtr&)>& sum_for, const TensorPtr& blend) {
   forward.require_live();
+  if (forward.results().empty()) fail(ErrorKind::argument, "The graph is empty.");
   for (const TensorPtr& node : forward.nodes()) {
     if (node->operation->target != nullptr && node->base->is_param) {
       fail(ErrorKind::argument, "A graph that overwrites a parameter has no gradient for it.");
@@ -48,36 +67,44 @@ std::shared_ptr<ComputeGraph> build_backward(Context& context, const ComputeGrap
   for (const TensorPtr& leaf : forward.leaves()) {
     if (!leaf->is_param) continue;
     sources.push_back({"parameter", leaf});
-    graph->gradients.emplace_back(leaf, context.tensor(working_dtype(leaf->dtype()), leaf->ne));
+    graph->gradients.emplace_back(leaf, sum_for(leaf));
   }
   if (graph->gradients.empty()) {
     fail(ErrorKind::argument, "The graph has no parameters: mark some with `ggml_set_param()`.");
   }
   for (const auto& pair : graph->gradients) sources.push_back({side_written, pair.second});
+  if (blend) sources.push_back({"blend", blend});
   for (const TensorPtr& result : forward.results()) graph->expand(result);
   graph->expand(record(context, *find_operation("backward"), std::move(sources), {}));
   return graph;
 }
 
-Updater::Updater(Context& context, const Settings& settings,
-                 const std::vector<std::pair<TensorPtr, TensorPtr>>& gradients)
-    : settings_(settings),
+Updater::Updater(Context& context, Settings settings)
+    : context_(context),
+      settings_(std::move(settings)),
       graph_(ComputeGraph::make(context)),
-      controls_(context.tensor(DType::f32, {Optimizer::control_count})) {
-  const int slots = Optimizer(settings).slots();
-  for (const auto& [parameter, gradient] : gradients) {
-    std::vector<Source> sources{{"a", parameter}, {"controls", controls_}, {"gradient", gradient}};
-    for (int slot = 0; slot < slots; ++slot) {
-      sources.push_back({side_written, context.tensor(gradient->dtype(), gradient->ne)});
-    }
-    graph_->expand(record(context, *find_operation("opt_step"), std::move(sources), settings));
+      controls_(context.tensor(DType::f32, {Optimizer::control_count})) {}
+
+void Updater::add(const TensorPtr& parameter, const TensorPtr& gradient) {
+  std::vector<Source> sources{{"a", parameter}, {"controls", controls_}, {"gradient", gradient}};
+  for (int slot = Optimizer(settings_).slots(); slot > 0; --slot) {
+    state_.push_back(context_.tensor(gradient->dtype(), gradient->ne));
+    sources.push_back({side_written, state_.back()});
   }
+  graph_->expand(record(context_, *find_operation("opt_step"), std::move(sources), settings_));
 }
 
-void Updater::step(double learning_rate, const Placement& placement) {
+void Updater::step(double learning_rate, const Placement& placement, double gradient_scale) {
   graph_->require_live();
-  write_elements(*controls_, 0, Optimizer(settings_).controls(learning_rate, ++steps_));
+  Optimizer::Controls controls = Optimizer(settings_).controls(learning_rate, ++steps_);
+  controls[Optimizer::gradient_scale] = gradient_scale;
+  write_elements(*controls_, 0, controls);
   graph_->compute(placement);
+}
+
+void Updater::restart() {
+  for (const TensorPtr& array : state_) fill(*array, 0);
+  steps_ = 0;
 }
 
 }  // namespace kiln::context

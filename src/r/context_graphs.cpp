@@ -15,27 +15,8 @@ namespace {
 using context::ComputeGraph;
 using context::TensorPtr;
 
-// From a list of `devices`, with the `pinned` tensors and the `pins` that name their devices.
-context::Placement placement_in(const Request& request) {
-  SEXP given = request.sexp("placement");
-  if (given == R_NilValue) return {{&cpu_device()}};
-  context::Placement placement;
-  for (SEXP name : elements(field(given, "devices")))
-    placement.devices.push_back(&find_device(word(name)));
-  const std::vector<SEXP> pinned = elements(field(given, "pinned"));
-  const std::vector<SEXP> pins = elements(field(given, "pins"));
-  if (placement.devices.empty() || pinned.size() != pins.size())
-    fail(ErrorKind::type, "The scheduler is damaged.");
-  for (int i = 0; i < count(pinned); ++i) {
-    const auto tensor =
-        std::static_pointer_cast<context::Tensor>(Request::contents(pinned[i], "tensor", "tensor"));
-    placement.pinned[tensor] = &find_device(word(pins[i]));
-  }
-  return placement;
-}
-
 cpp11::sexp split_summary(const std::vector<context::Segment>& segments) {
-  return integers({count(segments), context::copies_between(segments)});
+  return integers({context::split_count(segments), context::copies_between(segments)});
 }
 
 cpp11::sexp forward_graph(const Request& request) {
@@ -101,18 +82,18 @@ void add_compute_handlers(Handlers& handlers) {
     return R_NilValue;
   };
   KILN_HANDLER("compute_placed") {
-    const context::Placement placement = placement_in(request);
+    const context::Placement placement = request.placement();
     request.graph().compute(placement);
     return split_summary(request.graph().split(placement));
   };
   KILN_HANDLER("plan_placed") {
-    std::vector<context::Segment>& segments = request.graph().split(placement_in(request));
+    std::vector<context::Segment>& segments = request.graph().split(request.placement());
     Index bytes = 0;
     for (context::Segment& segment : segments) bytes += segment.scratch_bytes();
-    return real_vector({count(segments), context::copies_between(segments), bytes});
+    return real_vector({context::split_count(segments), context::copies_between(segments), bytes});
   };
   KILN_HANDLER("device_for") {
-    return cpp11::as_sexp(public_name(placement_in(request).device_for(request.pointer("tensor"))));
+    return cpp11::as_sexp(public_name(request.placement().device_for(request.pointer("tensor"))));
   };
   KILN_HANDLER("supports") {
     return cpp11::as_sexp(
@@ -125,7 +106,7 @@ cpp11::sexp minimum_of(const Request& request) {
   request.context();
   const ScopedInterrupts interrupts(cpp11::check_user_interrupt);
   const context::Minimum found =
-      context::minimize(request.pointer("f"), request.given(), placement_in(request));
+      context::minimize(request.pointer("f"), request.given(), request.placement());
   cpp11::sexp result = cpp11::safe[Rf_allocVector](VECSXP, 3);
   SET_VECTOR_ELT(result, 0, cpp11::as_sexp(found.value));
   SET_VECTOR_ELT(result, 1, cpp11::as_sexp(static_cast<int>(found.iterations)));

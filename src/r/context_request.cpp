@@ -1,5 +1,8 @@
 #include "r/context_request.h"
 
+#include "cpu/cpu_device.h"
+#include "gpu/devices.h"
+
 namespace kiln::r {
 namespace {
 
@@ -55,6 +58,31 @@ context::ComputeGraph& Request::graph(const char* name) const {
   auto& graph = object<context::ComputeGraph>(name, "graph");
   graph.require_live();
   return graph;
+}
+
+context::Placement Request::placement() const {
+  SEXP given = sexp("placement");
+  if (given == R_NilValue) return {{&cpu_device()}};
+  context::Placement placement;
+  for (SEXP name : elements(field(given, "devices")))
+    placement.devices.push_back(&find_device(word(name)));
+  const std::vector<SEXP> pinned = elements(field(given, "pinned"));
+  const std::vector<SEXP> pins = elements(field(given, "pins"));
+  if (placement.devices.empty() || pinned.size() != pins.size())
+    fail(ErrorKind::type, "The scheduler is damaged.");
+  for (int i = 0; i < count(pinned); ++i) {
+    const auto tensor =
+        std::static_pointer_cast<context::Tensor>(contents(pinned[i], "tensor", "tensor"));
+    placement.pinned[tensor] = &find_device(word(pins[i]));
+  }
+  return placement;
+}
+
+SEXP Request::release(const char* name, const char* kind) const {
+  SEXP handle = sexp(name);
+  if (!has_tag(handle, kind)) contents(handle, name, kind);
+  release_handle(handle);
+  return R_NilValue;
 }
 
 const std::shared_ptr<void>& Request::contents(SEXP handle, std::string_view name,

@@ -24,6 +24,10 @@ class Request {
   }
   context::Context& context() const { return object<context::Context>("ctx", "context"); }
   context::ComputeGraph& graph(const char* name = "graph") const;
+  // From `placement`: a list of `devices`, the `pinned` tensors, and `pins` that name their devices.
+  context::Placement placement() const;
+  // Frees a handle's object, unless that has been done. Gives NULL.
+  SEXP release(const char* name, const char* kind) const;
 
   static const std::shared_ptr<void>& contents(SEXP handle, std::string_view name,
                                                const char* kind);
@@ -48,6 +52,7 @@ inline SEXP real_scalar(Index value) { return cpp11::as_sexp(static_cast<double>
 using Handlers = std::map<std::string, cpp11::sexp (*)(const Request&), std::less<>>;
 void add_tensor_handlers(Handlers& handlers);
 void add_graph_handlers(Handlers& handlers);
+void add_training_handlers(Handlers& handlers);
 
 // For a table of handlers, whose bodies see the `request`.
 #define KILN_HANDLER(name) \

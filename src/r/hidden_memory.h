@@ -25,6 +25,9 @@ class HiddenMemory {
     Index bytes_;
   };
 
+  // For memory that keeps its own count, which a collection may lower.
+  void make_room(const Index& held, Index bytes = 0);
+
  private:
   void add(Index bytes);
   Index slack_;

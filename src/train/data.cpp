@@ -34,6 +34,10 @@ const double* doubles_of(const Column& column, Index first, Index rows, double* 
 }
 
 bool read_dense(const Source& source, Range range, float* to) {
+  if (source.floats != nullptr) {
+    std::copy_n(source.floats + range.begin * source.width, range.size() * source.width, to);
+    return all_finite(to, range.size() * source.width);
+  }
   const auto interleave = cpu::chosen_instruction_set().f32.interleave;
   double buffers[block_columns][block_rows + 8];
   const double* columns[2 * block_columns];
@@ -70,7 +74,7 @@ bool read_sparse(const Source& source, Range range, float* to) {
 }
 
 void check_limit(const Source& source, Range range, const float* to) {
-  const auto& [name, rows, width, columns, sparse, limit] = source;
+  const auto& [name, rows, width, columns, sparse, limit, floats] = source;
   for (Index i = 0; limit > 0 && i < range.size() * width; ++i) {
     const float x = to[i];
     if (std::isnan(x) || (x >= 0 && x < limit && x == static_cast<float>(static_cast<Index>(x))))

@@ -41,6 +41,8 @@ struct Source {
   SparseRows sparse{};
   // If positive, values must be whole numbers from 0 to one less than this.
   double limit = 0;
+  // Whole rows, one after another, to read in place of the columns.
+  const float* floats = nullptr;
 
   // Writes rows as floats. False if one is missing or infinite; throws if one breaks the limit.
   bool read(Range range, float* to) const;
