@@ -56,6 +56,54 @@ cpp_archive_read <- function(path) {
   .Call(`_kiln_cpp_archive_read`, path)
 }
 
+cpp_quant_format <- function(type) {
+  .Call(`_kiln_cpp_quant_format`, type)
+}
+
+cpp_quant_encode <- function(type, x, imatrix) {
+  .Call(`_kiln_cpp_quant_encode`, type, x, imatrix)
+}
+
+cpp_quant_decode <- function(type, bytes, length) {
+  .Call(`_kiln_cpp_quant_decode`, type, bytes, length)
+}
+
+cpp_gguf_open <- function(path, meta_only) {
+  .Call(`_kiln_cpp_gguf_open`, path, meta_only)
+}
+
+cpp_gguf_close <- function(handle) {
+  invisible(.Call(`_kiln_cpp_gguf_close`, handle))
+}
+
+cpp_gguf_metadata <- function(handle, typed) {
+  .Call(`_kiln_cpp_gguf_metadata`, handle, typed)
+}
+
+cpp_gguf_names <- function(handle) {
+  .Call(`_kiln_cpp_gguf_names`, handle)
+}
+
+cpp_gguf_info <- function(handle, name) {
+  .Call(`_kiln_cpp_gguf_info`, handle, name)
+}
+
+cpp_gguf_data <- function(handle, name, raw) {
+  .Call(`_kiln_cpp_gguf_data`, handle, name, raw)
+}
+
+cpp_gguf_begin <- function(path, metadata, tensors) {
+  .Call(`_kiln_cpp_gguf_begin`, path, metadata, tensors)
+}
+
+cpp_gguf_append <- function(handle, number, data, imatrix) {
+  invisible(.Call(`_kiln_cpp_gguf_append`, handle, number, data, imatrix))
+}
+
+cpp_gguf_finish <- function(handle) {
+  invisible(.Call(`_kiln_cpp_gguf_finish`, handle))
+}
+
 cpp_describe <- function(model) {
   .Call(`_kiln_cpp_describe`, model)
 }

@@ -106,6 +106,93 @@ extern "C" SEXP _kiln_cpp_archive_read(SEXP path) {
     return cpp11::as_sexp(cpp_archive_read(cpp11::as_cpp<cpp11::decay_t<std::string>>(path)));
   END_CPP11
 }
+// entry_gguf.cpp
+SEXP cpp_quant_format(SEXP type);
+extern "C" SEXP _kiln_cpp_quant_format(SEXP type) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_quant_format(cpp11::as_cpp<cpp11::decay_t<SEXP>>(type)));
+  END_CPP11
+}
+// entry_gguf.cpp
+SEXP cpp_quant_encode(SEXP type, SEXP x, SEXP imatrix);
+extern "C" SEXP _kiln_cpp_quant_encode(SEXP type, SEXP x, SEXP imatrix) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_quant_encode(cpp11::as_cpp<cpp11::decay_t<SEXP>>(type), cpp11::as_cpp<cpp11::decay_t<SEXP>>(x), cpp11::as_cpp<cpp11::decay_t<SEXP>>(imatrix)));
+  END_CPP11
+}
+// entry_gguf.cpp
+SEXP cpp_quant_decode(SEXP type, SEXP bytes, double length);
+extern "C" SEXP _kiln_cpp_quant_decode(SEXP type, SEXP bytes, SEXP length) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_quant_decode(cpp11::as_cpp<cpp11::decay_t<SEXP>>(type), cpp11::as_cpp<cpp11::decay_t<SEXP>>(bytes), cpp11::as_cpp<cpp11::decay_t<double>>(length)));
+  END_CPP11
+}
+// entry_gguf.cpp
+SEXP cpp_gguf_open(SEXP path, bool meta_only);
+extern "C" SEXP _kiln_cpp_gguf_open(SEXP path, SEXP meta_only) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_gguf_open(cpp11::as_cpp<cpp11::decay_t<SEXP>>(path), cpp11::as_cpp<cpp11::decay_t<bool>>(meta_only)));
+  END_CPP11
+}
+// entry_gguf.cpp
+void cpp_gguf_close(SEXP handle);
+extern "C" SEXP _kiln_cpp_gguf_close(SEXP handle) {
+  BEGIN_CPP11
+    cpp_gguf_close(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle));
+    return R_NilValue;
+  END_CPP11
+}
+// entry_gguf.cpp
+SEXP cpp_gguf_metadata(SEXP handle, bool typed);
+extern "C" SEXP _kiln_cpp_gguf_metadata(SEXP handle, SEXP typed) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_gguf_metadata(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle), cpp11::as_cpp<cpp11::decay_t<bool>>(typed)));
+  END_CPP11
+}
+// entry_gguf.cpp
+SEXP cpp_gguf_names(SEXP handle);
+extern "C" SEXP _kiln_cpp_gguf_names(SEXP handle) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_gguf_names(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle)));
+  END_CPP11
+}
+// entry_gguf.cpp
+SEXP cpp_gguf_info(SEXP handle, SEXP name);
+extern "C" SEXP _kiln_cpp_gguf_info(SEXP handle, SEXP name) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_gguf_info(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle), cpp11::as_cpp<cpp11::decay_t<SEXP>>(name)));
+  END_CPP11
+}
+// entry_gguf.cpp
+SEXP cpp_gguf_data(SEXP handle, SEXP name, bool raw);
+extern "C" SEXP _kiln_cpp_gguf_data(SEXP handle, SEXP name, SEXP raw) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_gguf_data(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle), cpp11::as_cpp<cpp11::decay_t<SEXP>>(name), cpp11::as_cpp<cpp11::decay_t<bool>>(raw)));
+  END_CPP11
+}
+// entry_gguf.cpp
+SEXP cpp_gguf_begin(SEXP path, SEXP metadata, SEXP tensors);
+extern "C" SEXP _kiln_cpp_gguf_begin(SEXP path, SEXP metadata, SEXP tensors) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_gguf_begin(cpp11::as_cpp<cpp11::decay_t<SEXP>>(path), cpp11::as_cpp<cpp11::decay_t<SEXP>>(metadata), cpp11::as_cpp<cpp11::decay_t<SEXP>>(tensors)));
+  END_CPP11
+}
+// entry_gguf.cpp
+void cpp_gguf_append(SEXP handle, int number, SEXP data, SEXP imatrix);
+extern "C" SEXP _kiln_cpp_gguf_append(SEXP handle, SEXP number, SEXP data, SEXP imatrix) {
+  BEGIN_CPP11
+    cpp_gguf_append(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle), cpp11::as_cpp<cpp11::decay_t<int>>(number), cpp11::as_cpp<cpp11::decay_t<SEXP>>(data), cpp11::as_cpp<cpp11::decay_t<SEXP>>(imatrix));
+    return R_NilValue;
+  END_CPP11
+}
+// entry_gguf.cpp
+void cpp_gguf_finish(SEXP handle);
+extern "C" SEXP _kiln_cpp_gguf_finish(SEXP handle) {
+  BEGIN_CPP11
+    cpp_gguf_finish(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle));
+    return R_NilValue;
+  END_CPP11
+}
 // entry_models.cpp
 cpp11::list cpp_describe(SEXP model);
 extern "C" SEXP _kiln_cpp_describe(SEXP model) {
@@ -385,6 +472,15 @@ static const R_CallMethodDef CallEntries[] = {
     {"_kiln_cpp_describe",           (DL_FUNC) &_kiln_cpp_describe,           1},
     {"_kiln_cpp_device_of",          (DL_FUNC) &_kiln_cpp_device_of,          1},
     {"_kiln_cpp_find_device",        (DL_FUNC) &_kiln_cpp_find_device,        1},
+    {"_kiln_cpp_gguf_append",        (DL_FUNC) &_kiln_cpp_gguf_append,        4},
+    {"_kiln_cpp_gguf_begin",         (DL_FUNC) &_kiln_cpp_gguf_begin,         3},
+    {"_kiln_cpp_gguf_close",         (DL_FUNC) &_kiln_cpp_gguf_close,         1},
+    {"_kiln_cpp_gguf_data",          (DL_FUNC) &_kiln_cpp_gguf_data,          3},
+    {"_kiln_cpp_gguf_finish",        (DL_FUNC) &_kiln_cpp_gguf_finish,        1},
+    {"_kiln_cpp_gguf_info",          (DL_FUNC) &_kiln_cpp_gguf_info,          2},
+    {"_kiln_cpp_gguf_metadata",      (DL_FUNC) &_kiln_cpp_gguf_metadata,      2},
+    {"_kiln_cpp_gguf_names",         (DL_FUNC) &_kiln_cpp_gguf_names,         1},
+    {"_kiln_cpp_gguf_open",          (DL_FUNC) &_kiln_cpp_gguf_open,          2},
     {"_kiln_cpp_gpu_memory",         (DL_FUNC) &_kiln_cpp_gpu_memory,         1},
     {"_kiln_cpp_host_memory",        (DL_FUNC) &_kiln_cpp_host_memory,        0},
     {"_kiln_cpp_id",                 (DL_FUNC) &_kiln_cpp_id,                 1},
@@ -407,6 +503,9 @@ static const R_CallMethodDef CallEntries[] = {
     {"_kiln_cpp_optimizer_controls", (DL_FUNC) &_kiln_cpp_optimizer_controls, 3},
     {"_kiln_cpp_peak_gflops",        (DL_FUNC) &_kiln_cpp_peak_gflops,        0},
     {"_kiln_cpp_predict",            (DL_FUNC) &_kiln_cpp_predict,            4},
+    {"_kiln_cpp_quant_decode",       (DL_FUNC) &_kiln_cpp_quant_decode,       3},
+    {"_kiln_cpp_quant_encode",       (DL_FUNC) &_kiln_cpp_quant_encode,       3},
+    {"_kiln_cpp_quant_format",       (DL_FUNC) &_kiln_cpp_quant_format,       1},
     {"_kiln_cpp_quickest_device",    (DL_FUNC) &_kiln_cpp_quickest_device,    4},
     {"_kiln_cpp_release",            (DL_FUNC) &_kiln_cpp_release,            1},
     {"_kiln_cpp_run",                (DL_FUNC) &_kiln_cpp_run,                2},
