@@ -12,7 +12,7 @@ option(KILN_TESTS "Build the engine's tests, which need doctest" OFF)
 option(KILN_R_OBJECTS "Use the objects that R CMD INSTALL left in src, and compile no engine" OFF)
 
 find_package(Threads REQUIRED)
-file(GLOB engine_sources CONFIGURE_DEPENDS src/*/*.cpp src/gpu/*/*.cpp)
+file(GLOB engine_sources CONFIGURE_DEPENDS src/*/*.cpp src/*/*/*.cpp)
 list(FILTER engine_sources EXCLUDE REGEX "/src/r/[^/]*$")
 if(KILN_R_OBJECTS)
   list(TRANSFORM engine_sources REPLACE "cpp$" "o")

@@ -61,6 +61,10 @@ class Arena {
 
 // A fused body reads an element before it writes the same one, so it may do both in one storage.
 bool may_overwrite(const Graph& graph, const Node& node, int output, int storage) {
+  if (node.op == Op::put_rows) {
+    const auto reads = [&](int input) { return view_of(graph, input).storage == storage; };
+    return node.inputs[0] == storage && std::ranges::count_if(node.inputs, reads) == 1;
+  }
   if (!node.body || node.op == Op::reduce) return false;
   const auto body_outputs = std::span(node.outputs).first(node.body->results.size());
   if (std::ranges::find(body_outputs, output) == body_outputs.end()) return false;

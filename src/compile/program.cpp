@@ -14,7 +14,7 @@ namespace {
 
 void require_types(const Graph& graph, const Limits& limits) {
   for (const Node& node : graph.nodes()) {
-    if (node.op == Op::argument || node.op == Op::foreign) continue;
+    if (node.op == Op::argument || node.op == Op::foreign || node.op == Op::put_rows) continue;
     std::vector<TensorType> types = graph.output_types(node);
     if (node.op == Op::cast) types.push_back(graph.type(node.inputs[0]));
     for (const TensorType& type : types) {

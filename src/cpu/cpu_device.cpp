@@ -8,6 +8,7 @@
 #include "core/interrupt.h"
 #include "core/memory.h"
 #include "core/system.h"
+#include "cpu/blocks/blocks.h"
 #include "cpu/inference.h"
 
 namespace kiln {
@@ -46,6 +47,7 @@ std::byte* pointer(Address address) {
 Run prepare_with(const KernelSpec& spec, const InstructionSet& set) {
   if (spec.node.foreign)
     return [op = spec.node.foreign](Pointers pointers) { op->run(pointers, nullptr); };
+  if (Run run = prepare_blocks(spec, set)) return run;
   if (spec.node.op == Op::packed_conv) return prepare_packed_conv(spec, set);
   if (spec.node.op == Op::winograd_conv) return prepare_winograd_conv(spec, set);
   if (spec.node.op == Op::channel_conv || spec.node.op == Op::channel_pool)

@@ -20,6 +20,7 @@
   X(max_pool) X(max_pool_grad) X(average_pool) X(average_pool_grad)                       \
   X(softmax) X(log_softmax) X(standardize) X(recurrence) X(recurrence_grad)               \
   X(grouped_conv) X(padded_pool)                                                          \
+  X(decode_rows) X(put_rows) X(block_product) X(attention) X(round_units)                 \
   X(branch) X(loop) X(with_size) X(draw)                                                  \
   X(view) X(map) X(pooled_conv) X(pooled_kernel_grad) X(scan) X(scan_grad) X(library_product) \
   X(packed_conv) X(winograd_conv) X(channel_conv) X(channel_pool)

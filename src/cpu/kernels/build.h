@@ -18,18 +18,7 @@
 #include "cpu/inference_routines.h"
 #include "graph/recurrent.h"
 
-#define KILN_PRAGMA_TEXT(text) _Pragma(#text)
-#define KILN_PRAGMA(text) KILN_PRAGMA_TEXT(text)
-// R compiles at -O2, which leaves small loops rolled and their vectors in memory.
-#define KILN_UNROLL KILN_PRAGMA(GCC unroll 32)
-#define KILN_INLINE [[gnu::always_inline]] inline
-
-#if defined(KILN_TARGET) && defined(__clang__)
-KILN_PRAGMA(clang attribute push(__attribute__((target(KILN_TARGET))), apply_to = function))
-#elif defined(KILN_TARGET)
-KILN_PRAGMA(GCC push_options)
-KILN_PRAGMA(GCC target(KILN_TARGET))
-#endif
+#include "cpu/kernels/target_begin.h"
 
 #include "cpu/kernels/cells.h"
 #include "cpu/kernels/channels.h"
@@ -39,11 +28,7 @@ KILN_PRAGMA(GCC target(KILN_TARGET))
 #include "cpu/kernels/tile.h"
 #include "cpu/kernels/winograd.h"
 
-#if defined(KILN_TARGET) && defined(__clang__)
-KILN_PRAGMA(clang attribute pop)
-#elif defined(KILN_TARGET)
-KILN_PRAGMA(GCC pop_options)
-#endif
+#include "cpu/kernels/target_end.h"
 
 namespace kiln::cpu::KILN_ISA_NAMESPACE {
 
