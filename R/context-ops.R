@@ -125,6 +125,11 @@ define_context_page(
   roll = c("ctx, a, shift0 = 0L, shift1 = 0L, shift2 = 0L, shift3 = 0L", "shifts in a circle."),
   diag = c("ctx, a", "a diagonal matrix from each (n, 1)."),
   get_rows = c("ctx, a, b", "the rows at the i32 indices `b`, which has a row for each matrix."),
+  set_rows = c(
+    "ctx, a, b, c",
+    "overwrites the rows of `a` at the distinct i32 indices `c` with those of `b`, in each matrix.",
+    "It costs only those rows, and a GPU keeps the tensor, so it suits a key-value cache."
+  ),
   get_rows_back = c("ctx, a, b, c", "adds the rows of `a` at `b`, into zeros shaped like `c`."),
   arange = c("ctx, start, stop, step = 1", "an f32 sequence.")
 )
@@ -139,6 +144,8 @@ define_context_page(
 #' @param q,k,v Queries (size, queries, heads, batch), and keys and values (size, keys, groups,
 #'   batch). Consecutive heads share a group.
 #' @param mask Added to the scores: (keys, queries or more), with any later axes repeating.
+#' @param positions `NULL`, or for each query the i32 number of the last key that it sees. This is
+#'   a causal mask that takes no memory, and later keys cost nothing.
 #' @param scale Multiplies the scores.
 #' @param max_bias If positive, each head's mask is multiplied by its ALiBi slope. The gradient in
 #'   `ggml_soft_max_ext_back()` is the same for every value.
@@ -191,8 +198,10 @@ define_context_page(
     "ctx, a, n_past", "put `-Inf` or 0 where the index on axis 0 exceeds `n_past` plus the row's."
   ),
   flash_attn_ext = c(
-    "ctx, q, k, v, mask = NULL, scale, max_bias = 0, logit_softcap = 0",
-    "attention, as (size, heads, queries, batch). A query that may see no key gives zeros."
+    "ctx, q, k, v, mask = NULL, scale, max_bias = 0, logit_softcap = 0, positions = NULL",
+    "attention, as (size, heads, queries, batch). A query that may see no key gives zeros.",
+    "It stores no scores unless it is in f64 or a gradient is asked for. `k` and `v` may be",
+    "quantised. Where they are not f32, a GPU's matrix units may round operands to f16."
   ),
   "rope!" = c("ctx, a, b, n_dims, mode = 0L", "rotary position embedding."),
   "rope_ext! rope_ext_back" = c(rope_arguments(), "the same with scaling, and its gradient."),

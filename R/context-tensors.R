@@ -7,8 +7,8 @@
 #' `ne0` varies fastest, so a tensor's extents are R's `dim`. A *row* runs along `ne0`, which makes
 #' it a column of an R matrix. Indices and axes start at 0. Offsets and strides count bytes.
 #'
-#' Tensors hold f32, f64, f16, bf16 or i32. The quantised types have names and sizes, but a tensor
-#' can't have them. Contexts and tensors do not survive [saveRDS()].
+#' Tensors hold f32, f64, f16, bf16, i32 or quantised blocks, which any op reads as f32; see
+#' `vignette("gguf")`. Contexts and tensors do not survive [saveRDS()].
 #' @param ctx A context.
 #' @param mem_size The size to report until the context outgrows it.
 #' @param no_alloc Whether the memory figures leave out tensors' data.
@@ -35,7 +35,11 @@ define_constants(
   GGML_TYPE_F32 = 0L, GGML_TYPE_F16 = 1L, GGML_TYPE_BF16 = 30L, GGML_TYPE_F64 = 28L,
   GGML_TYPE_I32 = 26L, GGML_TYPE_Q4_0 = 2L, GGML_TYPE_Q4_1 = 3L, GGML_TYPE_Q8_0 = 8L,
   GGML_TYPE_Q2_K = 10L, GGML_TYPE_Q3_K = 11L, GGML_TYPE_Q4_K = 12L, GGML_TYPE_Q5_K = 13L,
-  GGML_TYPE_Q6_K = 14L
+  GGML_TYPE_Q6_K = 14L, GGML_TYPE_Q5_0 = 6L, GGML_TYPE_Q5_1 = 7L, GGML_TYPE_Q8_1 = 9L,
+  GGML_TYPE_Q8_K = 15L, GGML_TYPE_IQ2_XXS = 16L, GGML_TYPE_IQ2_XS = 17L, GGML_TYPE_IQ3_XXS = 18L,
+  GGML_TYPE_IQ1_S = 19L, GGML_TYPE_IQ4_NL = 20L, GGML_TYPE_IQ3_S = 21L, GGML_TYPE_IQ2_S = 22L,
+  GGML_TYPE_IQ4_XS = 23L, GGML_TYPE_IQ1_M = 29L, GGML_TYPE_TQ1_0 = 34L, GGML_TYPE_TQ2_0 = 35L,
+  GGML_TYPE_MXFP4 = 39L, GGML_TYPE_NVFP4 = 40L, GGML_TYPE_Q1_0 = 41L, GGML_TYPE_Q2_0 = 42L
 )
 
 define_context_page(

@@ -216,6 +216,18 @@ cpp_optimizer_controls <- function(settings, rate, step) {
   .Call(`_kiln_cpp_optimizer_controls`, settings, rate, step)
 }
 
+cpp_gguf_word_rule <- function(handle) {
+  .Call(`_kiln_cpp_gguf_word_rule`, handle)
+}
+
+cpp_gguf_tokenize <- function(handle, text, add_special, parse_special, words, is_llama3) {
+  .Call(`_kiln_cpp_gguf_tokenize`, handle, text, add_special, parse_special, words, is_llama3)
+}
+
+cpp_gguf_detokenize <- function(handle, tokens, special, trim) {
+  .Call(`_kiln_cpp_gguf_detokenize`, handle, tokens, special, trim)
+}
+
 cpp_table <- function(source, device) {
   .Call(`_kiln_cpp_table`, source, device)
 }

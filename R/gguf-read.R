@@ -27,9 +27,11 @@ gguf_handle <- function(x) {
 #' @param typed Whether each value keeps its type in the file, as a [gguf_value()].
 #' @param name A tensor's name.
 #' @param raw Whether to give the stored bytes.
+#' @param ctx A context from [ggml_init()].
 #' @return `gguf_load()` gives a `gguf` object with `path`, `version`, `n_tensors`, `n_kv` and
 #'   `meta_only`. `gguf_metadata()` gives a named list. `gguf_tensor_info()` gives `name`, `shape`,
-#'   `type` and `size_bytes`, and `gguf_tensor_data()` an array of doubles. `gguf_free()` releases the
+#'   `type` and `size_bytes`, and `gguf_tensor_data()` an array of doubles. `gguf_tensor()` gives a
+#'   ggml tensor with a copy of the stored bytes, so it stays quantised. `gguf_free()` releases the
 #'   header without waiting for R's collector.
 #' @examples
 #' path <- tempfile(fileext = ".gguf")
@@ -63,6 +65,12 @@ gguf_tensor_info <- function(x, name) cpp_gguf_info(gguf_handle(x), check_string
 #' @export
 gguf_tensor_data <- function(x, name, raw = FALSE) {
   cpp_gguf_data(gguf_handle(x), check_string(name), check_flag(raw))
+}
+
+#' @rdname gguf_load
+#' @export
+gguf_tensor <- function(x, name, ctx) {
+  context_call("gguf_tensor", file = gguf_handle(x), name = check_string(name), ctx = ctx)
 }
 
 #' @rdname gguf_load

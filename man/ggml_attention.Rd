@@ -39,7 +39,7 @@ ggml_diag_mask_inf(ctx, a, n_past)
 ggml_diag_mask_zero(ctx, a, n_past)
 ggml_diag_mask_inf_inplace(ctx, a, n_past)
 ggml_flash_attn_ext(ctx, q, k, v, mask = NULL, scale, max_bias = 0,
-  logit_softcap = 0)
+  logit_softcap = 0, positions = NULL)
 ggml_rope(ctx, a, b, n_dims, mode = 0L)
 ggml_rope_inplace(ctx, a, b, n_dims, mode = 0L)
 ggml_rope_ext(ctx, a, b, c = NULL, n_dims, mode = 0L, n_ctx_orig = 0L,
@@ -77,6 +77,9 @@ GGML_ROPE_TYPE_IMROPE
 batch). Consecutive heads share a group.}
 
 \item{mask}{Added to the scores: (keys, queries or more), with any later axes repeating.}
+
+\item{positions}{\code{NULL}, or for each query the i32 number of the last key that it sees. This is
+a causal mask that takes no memory, and later keys cost nothing.}
 
 \item{scale}{Multiplies the scores.}
 
@@ -116,7 +119,7 @@ These record ops, as in \link{ggml_arithmetic}.
 \item \code{ggml_soft_max_ext()}: after a scale and a mask.
 \item \code{ggml_soft_max_ext_back()}: the gradient \code{a} taken back from the result \code{b}.
 \item \code{ggml_diag_mask_inf()}, \code{ggml_diag_mask_zero()}: put \code{-Inf} or 0 where the index on axis 0 exceeds \code{n_past} plus the row's.
-\item \code{ggml_flash_attn_ext()}: attention, as (size, heads, queries, batch). A query that may see no key gives zeros.
+\item \code{ggml_flash_attn_ext()}: attention, as (size, heads, queries, batch). A query that may see no key gives zeros. It stores no scores unless it is in f64 or a gradient is asked for. \code{k} and \code{v} may be quantised. Where they are not f32, a GPU's matrix units may round operands to f16.
 \item \code{ggml_rope()}: rotary position embedding.
 \item \code{ggml_rope_ext()}, \code{ggml_rope_ext_back()}: the same with scaling, and its gradient.
 \item \code{ggml_rope_multi()}: the same with sections.

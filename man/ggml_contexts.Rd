@@ -41,6 +41,25 @@
 \alias{GGML_TYPE_Q4_K}
 \alias{GGML_TYPE_Q5_K}
 \alias{GGML_TYPE_Q6_K}
+\alias{GGML_TYPE_Q5_0}
+\alias{GGML_TYPE_Q5_1}
+\alias{GGML_TYPE_Q8_1}
+\alias{GGML_TYPE_Q8_K}
+\alias{GGML_TYPE_IQ2_XXS}
+\alias{GGML_TYPE_IQ2_XS}
+\alias{GGML_TYPE_IQ3_XXS}
+\alias{GGML_TYPE_IQ1_S}
+\alias{GGML_TYPE_IQ4_NL}
+\alias{GGML_TYPE_IQ3_S}
+\alias{GGML_TYPE_IQ2_S}
+\alias{GGML_TYPE_IQ4_XS}
+\alias{GGML_TYPE_IQ1_M}
+\alias{GGML_TYPE_TQ1_0}
+\alias{GGML_TYPE_TQ2_0}
+\alias{GGML_TYPE_MXFP4}
+\alias{GGML_TYPE_NVFP4}
+\alias{GGML_TYPE_Q1_0}
+\alias{GGML_TYPE_Q2_0}
 \title{Contexts and their tensors}
 \usage{
 ggml_init(mem_size = 16 * 1024 * 1024, no_alloc = FALSE)
@@ -82,6 +101,25 @@ GGML_TYPE_Q3_K
 GGML_TYPE_Q4_K
 GGML_TYPE_Q5_K
 GGML_TYPE_Q6_K
+GGML_TYPE_Q5_0
+GGML_TYPE_Q5_1
+GGML_TYPE_Q8_1
+GGML_TYPE_Q8_K
+GGML_TYPE_IQ2_XXS
+GGML_TYPE_IQ2_XS
+GGML_TYPE_IQ3_XXS
+GGML_TYPE_IQ1_S
+GGML_TYPE_IQ4_NL
+GGML_TYPE_IQ3_S
+GGML_TYPE_IQ2_S
+GGML_TYPE_IQ4_XS
+GGML_TYPE_IQ1_M
+GGML_TYPE_TQ1_0
+GGML_TYPE_TQ2_0
+GGML_TYPE_MXFP4
+GGML_TYPE_NVFP4
+GGML_TYPE_Q1_0
+GGML_TYPE_Q2_0
 }
 \arguments{
 \item{ctx}{A context.}
@@ -112,8 +150,8 @@ as zeros. See \code{vignette("contexts")}.
 \code{ne0} varies fastest, so a tensor's extents are R's \code{dim}. A \emph{row} runs along \code{ne0}, which makes
 it a column of an R matrix. Indices and axes start at 0. Offsets and strides count bytes.
 
-Tensors hold f32, f64, f16, bf16 or i32. The quantised types have names and sizes, but a tensor
-can't have them. Contexts and tensors do not survive \code{\link[=saveRDS]{saveRDS()}}.
+Tensors hold f32, f64, f16, bf16, i32 or quantised blocks, which any op reads as f32; see
+\code{vignette("gguf")}. Contexts and tensors do not survive \code{\link[=saveRDS]{saveRDS()}}.
 }
 \section{Functions}{
 

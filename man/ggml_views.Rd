@@ -30,6 +30,7 @@
 \alias{ggml_roll}
 \alias{ggml_diag}
 \alias{ggml_get_rows}
+\alias{ggml_set_rows}
 \alias{ggml_get_rows_back}
 \alias{ggml_arange}
 \title{Views and rearrangements of ggml tensors}
@@ -62,6 +63,7 @@ ggml_pad_reflect_1d(ctx, a, p0, p1)
 ggml_roll(ctx, a, shift0 = 0L, shift1 = 0L, shift2 = 0L, shift3 = 0L)
 ggml_diag(ctx, a)
 ggml_get_rows(ctx, a, b)
+ggml_set_rows(ctx, a, b, c)
 ggml_get_rows_back(ctx, a, b, c)
 ggml_arange(ctx, start, stop, step = 1)
 }
@@ -120,6 +122,7 @@ the start of \code{a}, and it must stay inside the memory that \code{a} belongs 
 \item \code{ggml_roll()}: shifts in a circle.
 \item \code{ggml_diag()}: a diagonal matrix from each (n, 1).
 \item \code{ggml_get_rows()}: the rows at the i32 indices \code{b}, which has a row for each matrix.
+\item \code{ggml_set_rows()}: overwrites the rows of \code{a} at the distinct i32 indices \code{c} with those of \code{b}, in each matrix. It costs only those rows, and a GPU keeps the tensor, so it suits a key-value cache.
 \item \code{ggml_get_rows_back()}: adds the rows of \code{a} at \code{b}, into zeros shaped like \code{c}.
 \item \code{ggml_arange()}: an f32 sequence.
 }

@@ -6,6 +6,7 @@
 \alias{gguf_tensor_names}
 \alias{gguf_tensor_info}
 \alias{gguf_tensor_data}
+\alias{gguf_tensor}
 \alias{gguf_free}
 \title{Read GGUF files}
 \usage{
@@ -18,6 +19,8 @@ gguf_tensor_names(x)
 gguf_tensor_info(x, name)
 
 gguf_tensor_data(x, name, raw = FALSE)
+
+gguf_tensor(x, name, ctx)
 
 gguf_free(x)
 }
@@ -33,11 +36,14 @@ gguf_free(x)
 \item{name}{A tensor's name.}
 
 \item{raw}{Whether to give the stored bytes.}
+
+\item{ctx}{A context from \code{\link[=ggml_init]{ggml_init()}}.}
 }
 \value{
 \code{gguf_load()} gives a \code{gguf} object with \code{path}, \code{version}, \code{n_tensors}, \code{n_kv} and
 \code{meta_only}. \code{gguf_metadata()} gives a named list. \code{gguf_tensor_info()} gives \code{name}, \code{shape},
-\code{type} and \code{size_bytes}, and \code{gguf_tensor_data()} an array of doubles. \code{gguf_free()} releases the
+\code{type} and \code{size_bytes}, and \code{gguf_tensor_data()} an array of doubles. \code{gguf_tensor()} gives a
+ggml tensor with a copy of the stored bytes, so it stays quantised. \code{gguf_free()} releases the
 header without waiting for R's collector.
 }
 \description{

@@ -393,6 +393,27 @@ extern "C" SEXP _kiln_cpp_optimizer_controls(SEXP settings, SEXP rate, SEXP step
     return cpp11::as_sexp(cpp_optimizer_controls(cpp11::as_cpp<cpp11::decay_t<SEXP>>(settings), cpp11::as_cpp<cpp11::decay_t<double>>(rate), cpp11::as_cpp<cpp11::decay_t<double>>(step)));
   END_CPP11
 }
+// entry_tokens.cpp
+SEXP cpp_gguf_word_rule(SEXP handle);
+extern "C" SEXP _kiln_cpp_gguf_word_rule(SEXP handle) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_gguf_word_rule(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle)));
+  END_CPP11
+}
+// entry_tokens.cpp
+SEXP cpp_gguf_tokenize(SEXP handle, SEXP text, bool add_special, bool parse_special, SEXP words, bool is_llama3);
+extern "C" SEXP _kiln_cpp_gguf_tokenize(SEXP handle, SEXP text, SEXP add_special, SEXP parse_special, SEXP words, SEXP is_llama3) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_gguf_tokenize(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle), cpp11::as_cpp<cpp11::decay_t<SEXP>>(text), cpp11::as_cpp<cpp11::decay_t<bool>>(add_special), cpp11::as_cpp<cpp11::decay_t<bool>>(parse_special), cpp11::as_cpp<cpp11::decay_t<SEXP>>(words), cpp11::as_cpp<cpp11::decay_t<bool>>(is_llama3)));
+  END_CPP11
+}
+// entry_tokens.cpp
+SEXP cpp_gguf_detokenize(SEXP handle, std::vector<int> tokens, bool special, bool trim);
+extern "C" SEXP _kiln_cpp_gguf_detokenize(SEXP handle, SEXP tokens, SEXP special, SEXP trim) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_gguf_detokenize(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle), cpp11::as_cpp<cpp11::decay_t<std::vector<int>>>(tokens), cpp11::as_cpp<cpp11::decay_t<bool>>(special), cpp11::as_cpp<cpp11::decay_t<bool>>(trim)));
+  END_CPP11
+}
 // entry_training.cpp
 SEXP cpp_table(SEXP source, std::string device);
 extern "C" SEXP _kiln_cpp_table(SEXP source, SEXP device) {
@@ -476,11 +497,14 @@ static const R_CallMethodDef CallEntries[] = {
     {"_kiln_cpp_gguf_begin",         (DL_FUNC) &_kiln_cpp_gguf_begin,         3},
     {"_kiln_cpp_gguf_close",         (DL_FUNC) &_kiln_cpp_gguf_close,         1},
     {"_kiln_cpp_gguf_data",          (DL_FUNC) &_kiln_cpp_gguf_data,          3},
+    {"_kiln_cpp_gguf_detokenize",    (DL_FUNC) &_kiln_cpp_gguf_detokenize,    4},
     {"_kiln_cpp_gguf_finish",        (DL_FUNC) &_kiln_cpp_gguf_finish,        1},
     {"_kiln_cpp_gguf_info",          (DL_FUNC) &_kiln_cpp_gguf_info,          2},
     {"_kiln_cpp_gguf_metadata",      (DL_FUNC) &_kiln_cpp_gguf_metadata,      2},
     {"_kiln_cpp_gguf_names",         (DL_FUNC) &_kiln_cpp_gguf_names,         1},
     {"_kiln_cpp_gguf_open",          (DL_FUNC) &_kiln_cpp_gguf_open,          2},
+    {"_kiln_cpp_gguf_tokenize",      (DL_FUNC) &_kiln_cpp_gguf_tokenize,      6},
+    {"_kiln_cpp_gguf_word_rule",     (DL_FUNC) &_kiln_cpp_gguf_word_rule,     1},
     {"_kiln_cpp_gpu_memory",         (DL_FUNC) &_kiln_cpp_gpu_memory,         1},
     {"_kiln_cpp_host_memory",        (DL_FUNC) &_kiln_cpp_host_memory,        0},
     {"_kiln_cpp_id",                 (DL_FUNC) &_kiln_cpp_id,                 1},

@@ -13,6 +13,7 @@ r::HiddenMemory in_contexts(128 << 20);
 const r::Handlers& context_handlers() {
   static const r::Handlers handlers = [] {
     r::Handlers all;
+    r::add_gguf_handlers(all);
     r::add_tensor_handlers(all);
     r::add_graph_handlers(all);
     r::add_training_handlers(all);

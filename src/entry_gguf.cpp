@@ -20,20 +20,8 @@ const quant::Format& format_given(SEXP type) {
                                 : quant::format_numbered(r::shape(type).at(0));
 }
 
-const gguf::File& gguf_file(SEXP handle) {
-  return *static_cast<const gguf::File*>(r::handle_contents(handle, "GGUF file").get());
-}
-
 gguf::Writer& gguf_writer(SEXP handle) {
   return *static_cast<gguf::Writer*>(r::handle_contents(handle, "GGUF writer").get());
-}
-
-const gguf::TensorInfo& tensor_named(SEXP handle, SEXP name) {
-  const std::string wanted = r::text_bytes(STRING_ELT(name, 0));
-  const gguf::TensorInfo* tensor = gguf_file(handle).find_tensor(wanted);
-  if (tensor == nullptr)
-    fail(ErrorKind::argument, "The file has no tensor named ", gguf::shown(wanted), ".");
-  return *tensor;
 }
 
 cpp11::sexp untouched_vector(SEXPTYPE type, Index length) {
@@ -104,12 +92,12 @@ std::vector<float> importance_from(SEXP imatrix) {
 
 [[cpp11::register]] SEXP cpp_gguf_metadata(SEXP handle, bool typed) {
   return r::guarded(
-      [&]() -> SEXP { return r::metadata_list(gguf_file(handle).header().metadata, typed); });
+      [&]() -> SEXP { return r::metadata_list(r::gguf_file(handle).header().metadata, typed); });
 }
 
 [[cpp11::register]] SEXP cpp_gguf_names(SEXP handle) {
   return r::guarded([&]() -> SEXP {
-    const std::vector<gguf::TensorInfo>& tensors = gguf_file(handle).header().tensors;
+    const std::vector<gguf::TensorInfo>& tensors = r::gguf_file(handle).header().tensors;
     cpp11::sexp names = cpp11::safe[Rf_allocVector](STRSXP, count(tensors));
     cpp11::unwind_protect([&] {
       for (int i = 0; i < count(tensors); ++i)
@@ -121,7 +109,7 @@ std::vector<float> importance_from(SEXP imatrix) {
 
 [[cpp11::register]] SEXP cpp_gguf_info(SEXP handle, SEXP name) {
   return r::guarded([&]() -> SEXP {
-    const gguf::TensorInfo& tensor = tensor_named(handle, name);
+    const gguf::TensorInfo& tensor = r::gguf_tensor(handle, name);
     return cpp11::writable::list(
         {"name"_nm = name, "shape"_nm = std::vector<double>(tensor.ne.begin(), tensor.ne.end()),
          "type"_nm = tensor.format->name, "size_bytes"_nm = static_cast<double>(tensor.bytes())});
@@ -130,19 +118,19 @@ std::vector<float> importance_from(SEXP imatrix) {
 
 [[cpp11::register]] SEXP cpp_gguf_data(SEXP handle, SEXP name, bool raw) {
   return r::guarded([&]() -> SEXP {
-    const gguf::TensorInfo& tensor = tensor_named(handle, name);
+    const gguf::TensorInfo& tensor = r::gguf_tensor(handle, name);
     const quant::Format& format = *tensor.format;
     const Index elements = tensor.elements();
     // Refuses a file that was opened only for its metadata, before anything is allocated.
-    gguf_file(handle).read(tensor, 0, 0, nullptr);
+    r::gguf_file(handle).read(tensor, 0, 0, nullptr);
     cpp11::sexp out =
         raw ? untouched_vector(RAWSXP, tensor.bytes()) : untouched_vector(REALSXP, elements);
     std::vector<std::byte> stored(raw ? 0 : format.bytes(std::min(gguf_chunk, elements)));
     for (Index first = 0; first < elements; first += gguf_chunk) {
       check_gguf_interrupt();
       const Index length = std::min(gguf_chunk, elements - first);
-      gguf_file(handle).read(tensor, format.bytes(first), format.bytes(length),
-                             raw ? raw_bytes(out) + format.bytes(first) : stored.data());
+      r::gguf_file(handle).read(tensor, format.bytes(first), format.bytes(length),
+                                raw ? raw_bytes(out) + format.bytes(first) : stored.data());
       if (!raw) quant::decode(format, stored.data(), REAL(out) + first, length);
     }
     if (!raw) cpp11::safe[Rf_setAttrib](out, R_DimSymbol, r::integers(tensor.ne));

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "context/halves.h"
+#include "context/packed.h"
 
 namespace kiln::context {
 namespace {
@@ -48,6 +49,7 @@ void copy_run(const void* from, Index from_stride, void* to, Index to_stride, In
 
 void read_elements(const Tensor& tensor, Index first, std::span<double> numbers) {
   require_range(tensor, first, std::ssize(numbers));
+  if (tensor.storage->blocks) return read_blocks(tensor, first, numbers);
   const std::byte* data = tensor.storage->current()->host.data();
   const DType dtype = tensor.dtype();
   for_each_run(tensor, first, std::ssize(numbers), [&](Index at, Index step, Index done, Index n) {
@@ -63,6 +65,7 @@ void read_elements(const Tensor& tensor, Index first, std::span<double> numbers)
 
 void write_elements(const Tensor& tensor, Index first, std::span<const double> numbers) {
   require_range(tensor, first, std::ssize(numbers));
+  if (tensor.storage->blocks) return write_blocks(tensor, first, numbers);
   const DType dtype = tensor.dtype();
   const auto is_integer = [](double x) { return std::fabs(x) < 0x1p31 && x == std::trunc(x); };
   if (dtype == DType::i32 && !std::ranges::all_of(numbers, is_integer)) {

@@ -57,7 +57,8 @@ struct Replay {
     const Shape repeated{round_up(batch, rows), samples.extent(1)};
     std::unordered_map<const Storage*, Value> versions;
     const auto start = [&](const Tensor& leaf, Value x) {
-      versions[leaf.storage.get()] = reshape(cast(x, working_dtype(leaf.dtype())), reversed(leaf.ne));
+      versions[leaf.storage.get()] =
+          reshape(cast(x, working_dtype(leaf.dtype())), reversed(leaf.ne));
     };
     const auto read = [&](const Tensor& x) {
       return read_view(versions.at(x.storage.get()), x.layout());
@@ -78,7 +79,8 @@ struct Replay {
     }
     excess = constant(graph, 0, {DType::f32, {1, 1}});
     for (const IndexCheck& check : checks) excess = max(excess, reshape(check.excess, {1, 1}));
-    const Value all = reshape(cast(read(*outputs), DType::f32), {batch, outputs->elements() / batch});
+    const Value all =
+        reshape(cast(read(*outputs), DType::f32), {batch, outputs->elements() / batch});
     return slice(all, 0, 0, rows);
   }
 };
@@ -105,8 +107,8 @@ void require_trainable(const ComputeGraph& graph, const TensorPtr& inputs) {
     fail(ErrorKind::argument, "The graph has no parameters: mark some with `ggml_set_param()`.");
   for (const TensorPtr& leaf : graph.leaves()) require_floats_hold(*leaf, "a tensor of the graph");
   for (const TensorPtr& node : graph.nodes()) {
-    const bool overwrites =
-        node->operation->target != nullptr && node->base->operation == nullptr && node->base != inputs;
+    const bool overwrites = node->operation->target != nullptr &&
+                            node->base->operation == nullptr && node->base != inputs;
     if (overwrites || std::ranges::count(node->sources, side_written, &Source::name) > 0) {
       fail(ErrorKind::argument,
            "A fit can't run a graph that overwrites a leaf. `ggml_opt_epoch()` can.");
@@ -134,7 +136,8 @@ Fit::Fit(const Arguments& given, Samples& samples, const Placement& placement)
   graph.expand(outputs);
   graph.require_live();
   require_trainable(graph, given.tensor("inputs"));
-  if (given.tensor("inputs")->dtype() == DType::i32) require_floats_hold(*samples.data(), "`dataset`");
+  if (given.tensor("inputs")->dtype() == DType::i32)
+    require_floats_hold(*samples.data(), "`dataset`");
   Device& device = device_for_all(graph, placement);
   session_ = std::make_unique<Session>(
       plan_for(given, graph, samples), device, true,
@@ -149,7 +152,8 @@ TrainingPlan Fit::plan_for(const Arguments& given, const ComputeGraph& graph,
   const TensorPtr& inputs = given.tensor("inputs");
   const TensorPtr& outputs = given.tensor("outputs");
   // A layer trains all its weights or none, so the first only holds the fixed ones.
-  std::vector<Layer> layers{{"custom", "constants", {}, {0}, -1, false}, {"custom", "graph", {}, {1}}};
+  std::vector<Layer> layers{{"custom", "constants", {}, {0}, -1, false},
+                            {"custom", "graph", {}, {1}}};
   for (Layer& layer : layers) {
     for (const TensorPtr& leaf : graph.leaves()) {
       if (leaf == inputs || leaf->is_param != layer.trainable) continue;
@@ -159,7 +163,8 @@ TrainingPlan Fit::plan_for(const Arguments& given, const ComputeGraph& graph,
       leaves_.push_back(leaf);
     }
   }
-  const auto replay = std::make_shared<Replay>(Replay{graph.nodes(), inputs, outputs, leaves_, batch_});
+  const auto replay =
+      std::make_shared<Replay>(Replay{graph.nodes(), inputs, outputs, leaves_, batch_});
   static Index fits = 0;
   layers[0].function = {[replay](const Values& arguments, Value) {
                           replay->weights.assign(arguments.begin() + 1, arguments.end());
@@ -179,11 +184,11 @@ TrainingPlan Fit::plan_for(const Arguments& given, const ComputeGraph& graph,
   goal.target_shape = {objective_.has_labels() ? samples.labels()->ne[0] + 1 : 1};
   goal.functions["excess"].build = [replay](const Values&, Value) { return replay->excess; };
   for (const bool counts : {false, true}) {
-    goal.functions[counts ? "correct" : "loss"].build =
-        [objective = objective_, width = objective_.term_width(*outputs), counts](
-            const Values& pair, Value) {
-          return terms_by_sample(objective, width, pair[0], pair[1], counts);
-        };
+    goal.functions[counts ? "correct" : "loss"].build = [objective = objective_,
+                                                         width = objective_.term_width(*outputs),
+                                                         counts](const Values& pair, Value) {
+      return terms_by_sample(objective, width, pair[0], pair[1], counts);
+    };
   }
   return {{{{samples.data()->ne[0]}}, std::move(layers), {2}},
           {std::move(goal)},

@@ -24,7 +24,8 @@ template <DType dtype>
 inline float widened(std::uint16_t half) {
   if constexpr (dtype == DType::bf16) return std::bit_cast<float>(Bits{half} << 16);
   const std::int32_t size = half & 0x7fff;
-  const Bits normal = (static_cast<Bits>(size) << 13) + chosen(size >= 0x7c00, 2 * bias_gap, bias_gap);
+  const Bits normal =
+      (static_cast<Bits>(size) << 13) + chosen(size >= 0x7c00, 2 * bias_gap, bias_gap);
   const Bits subnormal = std::bit_cast<Bits>(static_cast<float>(size) * 0x1p-24F);
   return std::bit_cast<float>(chosen(size < 0x400, subnormal, normal) | (half & 0x8000U) << 16);
 }

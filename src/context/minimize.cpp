@@ -147,7 +147,8 @@ void require_finite(const Point& at) {
 Minimum by_adam(Context& context, const Problem& problem, Point at, const Arguments& given) {
   const Index most = given.whole("max_iter");
   Updater updater(context, Settings().set_word("name", "adam"));
-  for (const auto& [parameter, gradient] : problem.graph.gradients) updater.add(parameter, gradient);
+  for (const auto& [parameter, gradient] : problem.graph.gradients)
+    updater.add(parameter, gradient);
   for (Index iteration = 0;; ++iteration) {
     if (problem.is_solved(at)) return {at.value, iteration, "converged"};
     if (iteration == most) return {at.value, iteration, "max_iter"};

@@ -61,6 +61,12 @@ Shape Arguments::extents() const {
   return ne;
 }
 
+const quant::Packed* Call::packed_source(std::string_view name) const {
+  if (packed.empty()) return nullptr;
+  const std::optional<quant::Packed>& found = packed[source_named(sources, name) - sources.begin()];
+  return found ? &*found : nullptr;
+}
+
 Value Call::stored(std::string_view name) const {
   return values[source_named(sources, name) - sources.begin()];
 }

@@ -6,6 +6,7 @@
 
 #include "context/tensor.h"
 #include "context/views.h"
+#include "quant/ops.h"
 
 namespace kiln::context {
 
@@ -47,6 +48,14 @@ struct Call : Arguments {
   // The number that Operation::variable names, as one f32.
   Value variable{};
 
+  // For each source whose bytes can be read as they are, how. Empty for placeholders.
+  std::vector<std::optional<quant::Packed>> packed{};
+  // Whether the program finds gradients, which the ops on those bytes lack.
+  bool differentiated = false;
+  // If set, the target's whole storage, in place of the op's value.
+  Value new_bytes{};
+
+  const quant::Packed* packed_source(std::string_view name) const;
   Value stored(std::string_view name) const;
   // Floats, as f64 if any source is and otherwise as f32.
   Value floats(std::string_view name) const;

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "context/operation.h"
+#include "context/packed.h"
 #include "graph/autodiff.h"
 
 namespace kiln::context {
@@ -245,6 +245,7 @@ Value expert_product(Call& call) {
   call.require(experts.extent(0) * b.extent(0) * ids.extent(0) * ids.extent(1) == 1 &&
                    b.extent(1) == tokens && used % b.extent(2) == 0 && b.extent(3) == depth,
                "The shapes must be [k, m, experts], [k, used or 1, tokens] and [used, tokens]");
+  if (const Value packed = packed_expert_product(call, ids)) return packed;
   const Index pairs = tokens * used;
   const Shape result{tokens, used, rows};
   if (pairs <= experts.extent(1)) {
@@ -271,7 +272,10 @@ void define_arithmetic(Operations& table) {
   define_norms(table);
   define_reductions(table);
   define(table, "mul_mat", [](Call& call) {
-    return product_with_shared(call, call.floats4("b"), swap_last_axes(call.floats4("a")));
+    const Value plain =
+        product_with_shared(call, call.floats4("b"), swap_last_axes(call.floats4("a")));
+    const Value packed = packed_product(call);
+    return packed ? packed : plain;
   });
   define(table, "out_prod", [](Call& call) {
     return product_with_shared(call, swap_last_axes(call.floats4("b")), call.floats4("a"));

@@ -1,7 +1,7 @@
 // Views, copies and the ops that only rearrange elements.
 #include <cmath>
 
-#include "context/operation.h"
+#include "context/packed.h"
 
 namespace kiln::context {
 namespace {
@@ -33,8 +33,9 @@ TensorPtr strided_view(Context& context, const Arguments& given) {
   const TensorPtr& a = given.tensor("a");
   const Shape ne = given.extents();
   Shape nb{size_of(a->dtype())};
-  for (int axis = 1; axis < count(ne); ++axis) nb.push_back(given.bytes(text("nb", axis)));
-  return context.view(a, ne, nb, given.bytes("offset"));
+  for (int axis = 1; axis < count(ne); ++axis)
+    nb.push_back(a->storage->counted_bytes(given.bytes(text("nb", axis))));
+  return context.view(a, ne, nb, a->storage->counted_bytes(given.bytes("offset")));
 }
 
 void define_views(Operations& table) {
@@ -69,6 +70,7 @@ void define_move(Operations& table, const std::string& name,
 Value with_part_set(Call& call, Value a) {
   const Tensor& whole = *call.tensor("a");
   const Tensor& part = *call.tensor("b");
+  if (whole.storage->blocks) fail(ErrorKind::type, "`a` is quantised: use `ggml_set_rows()`.");
   call.require(count(part.ne) == 4, "`b` may have at most four axes");
   Shape nb = dense_nb(whole.ne, whole.dtype());
   nb.resize(4);
@@ -143,6 +145,7 @@ Value rows_at(Call& call) {
   call.require(
       rows.extent(0) == 1 && rows.extent(1) == a.extent(0) && rows.extent(2) == a.extent(1),
       "`b` needs one row of indices for each matrix of `a`");
+  if (const Value packed = packed_rows(call, rows)) return packed;
   const Index matrices = a.extent(0) * a.extent(1);
   const Index total = matrices * a.extent(2);
   const Shape shape{a.extent(0), a.extent(1), rows.extent(3), a.extent(3)};
@@ -212,6 +215,7 @@ void define_movement(Operations& table) {
                   a, 0);
   });
   define(table, "get_rows", rows_at);
+  table["set_rows"] = {"set_rows", with_rows_set, {}, "a"};
   define(table, "get_rows_back", rows_summed_back);
   define(table, "arange", sequence_of_numbers);
 }

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "context/operation.h"
+#include "context/packed.h"
 
 namespace kiln::context {
 namespace {
@@ -62,11 +62,20 @@ Value attention(Call& call) {
   scores =
       cap == 0 ? scores * call.number("scale") : tanh(scores * (call.number("scale") / cap)) * cap;
   scores = with_mask(call, reshape(scores, {batch, heads, q.extent(2), keys}));
+  Value limits;
+  if (call.has("positions")) {
+    call.require(call.tensor("positions")->elements() == q.extent(2),
+                 "`positions` needs an element for each query");
+    limits = reshape(call.integers("positions"), {q.extent(2)});
+    const Value last = cast(reshape(limits, {q.extent(2), 1}), q.dtype());
+    scores = select(less(last, iota(call.graph, q.dtype(), keys)), -INFINITY, scores);
+  }
+  if (const Value flash = flash_attention(call, limits)) return flash;
   Value weights = softmax(scores);
   Value mixed = reshape(matmul(reshape(weights, {batch, groups, rows, keys}), v),
                         {batch, heads, q.extent(2), v.extent(3)});
   // A query that may see no key gives zeros.
-  if (call.has("mask")) {
+  if (call.has("mask") || limits) {
     const Value best = reduce(Fn::max, scores, {3});
     mixed = select(equal(best, -INFINITY), 0, mixed);
   }

@@ -1,6 +1,7 @@
 #include "context/segment.h"
 
 #include "context/halves.h"
+#include "context/packed.h"
 #include "cpu/cpu_device.h"
 
 namespace kiln::context {
@@ -39,7 +40,8 @@ void send_inputs(Device& device, const std::vector<Bound>& arguments, int inputs
   const bool on_host = &device == &cpu_device();
   for (int i = 0; i < count(arguments); ++i) {
     Block& block = *arguments[i].block;
-    if (i >= inputs) block.mirrored = false;
+    if (i >= inputs) block.mirrored = block.host_behind = false;
+    if (block.device != &device) block.catch_up();
     if (on_host) continue;
     if (block.device != &device) {
       block.mirror = device.allocate(block.host.size());
@@ -58,7 +60,8 @@ std::vector<Address> addresses_on(const Device& device, const std::vector<Bound>
   std::vector<Address> addresses;
   addresses.reserve(arguments.size());
   for (const auto& [block, offset] : arguments)
-    addresses.push_back({(&device == &cpu_device() ? block->host_view : block->mirror).get(), offset});
+    addresses.push_back(
+        {(&device == &cpu_device() ? block->host_view : block->mirror).get(), offset});
   return addresses;
 }
 
@@ -71,6 +74,10 @@ void fetch_outputs(Device& device, const std::vector<Bound>& arguments, int inpu
   }
   device.synchronize();
 }
+
+bool owns_storage(const Tensor& node) { return node.base == nullptr; }
+
+}  // namespace
 
 // What it takes to repeat a run.
 struct PastRun {
@@ -90,10 +97,6 @@ struct PastRun {
     return arguments.back().block;
   }
 };
-
-bool owns_storage(const Tensor& node) { return node.base == nullptr; }
-
-}  // namespace
 
 Index programs_compiled() { return compiled_count; }
 
@@ -118,28 +121,32 @@ int Segment::slot_of(const Tensor& tensor, bool read, bool windows) {
     if (windowed ? LeafWindow::same_place(*slot.tensor, tensor) : !slot.window) return at->second;
   }
   slot_numbers_.emplace(tensor.storage.get(), count(slots_));
-  slots_.push_back({&tensor, read, false, windowed ? std::make_shared<LeafWindow>(tensor) : nullptr});
+  slots_.push_back(
+      {&tensor, read, false, windowed ? std::make_shared<LeafWindow>(tensor) : nullptr});
   return count(slots_) - 1;
 }
 
 Segment::Segment(std::vector<TensorPtr> nodes, Device& device,
                  const std::unordered_set<const Storage*>& needed, bool windows)
     : nodes_(std::move(nodes)), device_(device) {
-  std::string key = "context";
+  std::string key = windows ? "context" : "gradients";
   key.reserve(512 * nodes_.size());
   // The slots of each node's sources, then its own.
   std::vector<int> uses;
   std::vector<float> variables;
+  const Operation* const set_rows = find_operation("set_rows");
   const auto describe_use = [&](const Tensor& tensor, bool read, bool written) {
     Slot& slot = slots_[uses.emplace_back(slot_of(tensor, read, windows))];
     slot.written = slot.written || written;
+    if (written && tensor.operation != set_rows) slot.updated = false;
     if (slot.window && written) tensor.storage->patched = true;
-    key += static_cast<char>(tensor.dtype());
+    key += static_cast<char>(tensor.stored_type().code);
+    key += tensor.storage->is_pinned() ? 'p' : ' ';
     append_key(key, uses.back());
     append_key(key, slot.window ? -1 : tensor.offset);
     append_key(key, tensor.ne);
     append_key(key, slot.window ? slot.window->layout().strides : tensor.nb);
-    append_key(key, slot.storage().type.shape);
+    append_key(key, slot.storage().elements.shape);
   };
   for (const TensorPtr& node : nodes_) {
     append_key(key, reinterpret_cast<Index>(node->operation));
@@ -148,6 +155,12 @@ Segment::Segment(std::vector<TensorPtr> nodes, Device& device,
       node->settings.append_key(key);
     } else {
       variables.push_back(node->settings.number(node->operation->variable));
+    }
+    if (node->operation == set_rows) {
+      const int known = count(slots_);
+      const int slot = slot_of(*node, true, windows);
+      slots_[slot].updated = slot == known && windows && !node->storage->is_pinned() &&
+                             is_packed(*node->storage, node->layout());
     }
     for (const Source& source : node->sources) {
       append_key(key, source.name);
@@ -160,7 +173,10 @@ Segment::Segment(std::vector<TensorPtr> nodes, Device& device,
     std::ranges::copy(variables, reinterpret_cast<float*>(variables_->host.data()));
   }
   for (int i = 0; i < count(slots_); ++i) {
-    if (!slots_[i].written) continue;
+    Slot& slot = slots_[i];
+    if (slot.window || slot_numbers_.count(slot.tensor->storage.get()) > 1) slot.updated = false;
+    if (slot.updated) append_key(key, i);
+    if (!slot.written || slot.updated) continue;
     (slots_[i].read || needed.contains(slots_[i].tensor->storage.get()) ? kept_ : deferred_)
         .push_back(i);
   }
@@ -169,20 +185,27 @@ Segment::Segment(std::vector<TensorPtr> nodes, Device& device,
     lowered_ = found->second;
     return;
   }
-  lowered_ = lower(key, uses);
+  lowered_ = lower(key, uses, !windows);
   if (count(known) == cached_program_limit) known.clear();
   known.emplace(std::move(key), lowered_);
 }
 
-std::shared_ptr<const Lowered> Segment::lower(std::string key, const std::vector<int>& uses) const {
+std::shared_ptr<const Lowered> Segment::lower(std::string key, const std::vector<int>& uses,
+                                              bool differentiated) const {
   const auto lowered = std::make_shared<Lowered>();
   lowered->key = std::move(key);
   Graph& graph = lowered->graph;
   Values versions(slots_.size());
+  // Each slot's bytes, where a value holds them.
+  Values stored(slots_.size());
+  const auto set_stored = [&](int slot, Value bytes) {
+    stored[slot] = bytes;
+    versions[slot] = unpacked(slots_[slot].storage(), bytes);
+  };
   for (int i = 0; i < count(slots_); ++i) {
-    const TensorType& type = slots_[i].storage().type;
-    if (slots_[i].read) versions[i] = converted(graph.argument(type), working_dtype(type.dtype));
+    if (slots_[i].read) set_stored(i, graph.argument(slots_[i].storage().type));
   }
+  const Values arguments = stored;
   Value variables;
   if (variables_)
     variables = graph.argument({DType::f32, {variables_->host.size() / size_of(DType::f32)}});
@@ -191,7 +214,11 @@ std::shared_ptr<const Lowered> Segment::lower(std::string key, const std::vector
   };
   const auto write = [&](const Tensor& x, int slot, Value value) {
     value = reshape(as_stored(value, x.dtype()), reversed(x.ne));
-    versions[slot] = owns_storage(x) ? value : write_view(versions[slot], layout_of(x, slot), value);
+    if (const Storage& storage = slots_[slot].storage(); storage.blocks)
+      return set_stored(slot, with_view_encoded(storage, stored[slot], layout_of(x, slot), value));
+    versions[slot] =
+        owns_storage(x) ? value : write_view(versions[slot], layout_of(x, slot), value);
+    stored[slot] = x.dtype() == DType::f32 ? versions[slot] : Value{};
   };
   std::vector<IndexCheck> checks;
   Index variables_used = 0;
@@ -199,16 +226,27 @@ std::shared_ptr<const Lowered> Segment::lower(std::string key, const std::vector
   for (const TensorPtr& node : nodes_) {
     const std::vector<Source>& sources = node->sources;
     Call call{{sources, node->settings}, graph, {}, checks};
-    for (int i = 0; i < count(sources); ++i)
-      call.values.push_back(read_view(versions[slots[i]], layout_of(*sources[i].tensor, slots[i])));
+    call.differentiated = differentiated;
+    for (int i = 0; i < count(sources); ++i) {
+      const Layout layout = layout_of(*sources[i].tensor, slots[i]);
+      call.values.push_back(read_view(versions[slots[i]], layout));
+      call.packed.push_back(packed_view(slots_[slots[i]].storage(), stored[slots[i]], layout));
+    }
     if (node->operation->variable != nullptr)
       call.variable = reshape(slice(variables, 0, variables_used++, 1), {});
-    write(*node, slots[count(sources)], node->operation->build(call));
+    const Value result = node->operation->build(call);
+    if (call.new_bytes) {
+      set_stored(slots[count(sources)], call.new_bytes);
+    } else {
+      write(*node, slots[count(sources)], result);
+    }
     for (const auto& [i, value] : call.side_writes) write(*sources[i].tensor, slots[i], value);
     slots += count(sources) + 1;
   }
   for (int i = 0; i < count(slots_); ++i) {
-    lowered->finals.push_back(converted(versions[i], slots_[i].tensor->dtype()).id);
+    const Value last = stored[i] ? stored[i] : converted(versions[i], slots_[i].tensor->dtype());
+    lowered->finals.push_back(last.id);
+    if (slots_[i].updated) graph.write(arguments[i], last);
   }
   Values excesses;
   for (const IndexCheck& check : checks) {
@@ -234,11 +272,19 @@ const Program& Segment::program() {
 
 Bound Segment::input_for(const Slot& slot) const {
   const Tensor& tensor = *slot.tensor;
-  if (!slot.window) return {tensor.storage->current()};
+  if (slot.updated) {
+    // Only this segment's last run, which the next replaces, may share the block.
+    const std::shared_ptr<Block>& block = tensor.storage->resident();
+    const auto past = past_.lock();
+    if (block.use_count() > 1 + (past ? std::ranges::count(past->inputs, block, &Bound::block) : 0))
+      tensor.storage->writable(false);
+  }
+  if (!slot.window) return {tensor.storage->resident()};
+  const Index offset = tensor.storage->stored_bytes(tensor.offset);
   // A run holds its inputs, so reading a patched leaf in place would make the next patch copy it.
   if (!slot.window->has_gaps() && !tensor.storage->patched &&
-      tensor.offset % device_.limits().alignment == 0) {
-    return {tensor.storage->current(), tensor.offset};
+      offset % device_.limits().alignment == 0) {
+    return {tensor.storage->resident(), offset};
   }
   slot.window->load();
   return {slot.window->part().current()};
@@ -271,11 +317,18 @@ void Segment::run() {
   }
   if (variables_) arguments.push_back({variables_});
   const int inputs = count(arguments);
-  for (const int slot : kept_) arguments.push_back({slots_[slot].storage().blank(slots_[slot].read)});
+  for (const int slot : kept_)
+    arguments.push_back({slots_[slot].storage().blank(slots_[slot].read)});
   const int checks = count(lowered_->messages);
   if (checks > 0 && !excess_) excess_ = std::make_shared<Block>(checks * size_of(DType::f32));
   if (checks > 0) arguments.push_back({excess_});
-  execution_for(arguments, inputs).run();
+  Execution& execution = execution_for(arguments, inputs);
+  for (const Slot& slot : slots_) {
+    if (!slot.updated) continue;
+    Block& block = *slot.storage().resident();
+    block.host_behind = block.mirrored = &device_ != &cpu_device();
+  }
+  execution.run();
   fetch_outputs(device_, arguments, inputs);
   for (int i = 0; i < checks; ++i) {
     if (reinterpret_cast<const float*>(excess_->host.data())[i] > 0)
@@ -290,6 +343,7 @@ void Segment::run() {
   arguments.resize(inputs);
   const auto past =
       std::make_shared<const PastRun>(PastRun{lowered_, &device_, std::move(arguments)});
+  past_ = past;
   for (const int slot : deferred_)
     slots_[slot].storage().defer([past, slot] { return past->recover(slot); });
 }

@@ -12,6 +12,7 @@
 namespace kiln::context {
 
 struct Lowered;
+struct PastRun;
 
 // A program's argument: the bytes of a block from an offset.
 struct Bound {
@@ -39,11 +40,15 @@ class Segment {
     bool read;
     bool written = false;
     std::shared_ptr<LeafWindow> window{};
+    // Whether its first use and only write is ggml_set_rows(). Doing that twice changes nothing, so
+    // the run can be repeated although it changes the block itself.
+    bool updated = false;
 
     Storage& storage() const { return window ? window->part() : *tensor->storage; }
   };
   int slot_of(const Tensor& tensor, bool read, bool windows);
-  std::shared_ptr<const Lowered> lower(std::string key, const std::vector<int>& uses) const;
+  std::shared_ptr<const Lowered> lower(std::string key, const std::vector<int>& uses,
+                                       bool differentiated) const;
   const Program& program();
   Bound input_for(const Slot& slot) const;
   Execution& execution_for(const std::vector<Bound>& arguments, int inputs);
@@ -60,6 +65,7 @@ class Segment {
   std::unique_ptr<Holding> workspace_holding_;
   std::shared_ptr<Block> variables_;
   std::shared_ptr<Block> excess_;
+  std::weak_ptr<const PastRun> past_;
   // With the ids and offsets of the blocks that they are bound to, which alternate as inputs are
   // set.
   std::vector<std::pair<Shape, std::unique_ptr<Execution>>> executions_;

@@ -4,16 +4,22 @@
 #include <utility>
 
 #include "cpu/cpu_device.h"
+#include "quant/ops.h"
 
 namespace kiln::context {
 namespace {
 
-constexpr TypeRecord type_records[] = {
-    {0, "f32", 4, 1, DType::f32},  {1, "f16", 2, 1, DType::f16},  {2, "q4_0", 18, 32, {}},
-    {3, "q4_1", 20, 32, {}},       {6, "q5_0", 22, 32, {}},       {7, "q5_1", 24, 32, {}},
-    {8, "q8_0", 34, 32, {}},       {10, "q2_K", 84, 256, {}},     {11, "q3_K", 110, 256, {}},
-    {12, "q4_K", 144, 256, {}},    {13, "q5_K", 176, 256, {}},    {14, "q6_K", 210, 256, {}},
-    {26, "i32", 4, 1, DType::i32}, {28, "f64", 8, 1, DType::f64}, {30, "bf16", 2, 1, DType::bf16}};
+const auto type_records = [] {
+  std::array<TypeRecord, std::size(quant::formats)> records;
+  std::ranges::transform(quant::formats, records.begin(), [](const quant::Format& format) {
+    TypeRecord record{format.code, format.name, format.block_bytes, format.block_size, {}};
+    for (const DType dtype : {DType::f32, DType::f16, DType::bf16, DType::f64, DType::i32}) {
+      if (std::string_view(name_of(dtype)) == format.name) record.dtype = dtype;
+    }
+    return record;
+  });
+  return records;
+}();
 
 // Far above any memory, and low enough that sums of spans can't overflow.
 constexpr double most_bytes = 0x1p48;
@@ -36,8 +42,7 @@ const TypeRecord& type_record(DType dtype) {
 
 DType dtype_from_code(Index code) {
   const TypeRecord& record = type_record(code);
-  if (!record.dtype)
-    fail(ErrorKind::type, "A tensor can't have the quantised type ", record.name, ".");
+  if (!record.dtype) fail(ErrorKind::type, "This tensor can't have the type ", record.name, ".");
   return *record.dtype;
 }
 
@@ -51,7 +56,31 @@ Block::Block(Index bytes)
 
 void Block::renumber() { id = blocks_made++; }
 
+void Block::catch_up() {
+  if (host_behind) device->read({mirror.get()}, host.data(), host.size());
+  host_behind = false;
+}
+
+Storage::Storage(const TensorType& elements, const quant::Format* blocks)
+    : elements(elements),
+      blocks(blocks),
+      type(blocks ? quant::storage_type(*blocks, element_count(elements.shape)) : elements) {}
+
+Index Storage::counted_bytes(Index stored) const {
+  if (blocks == nullptr) return stored;
+  if (stored % blocks->block_bytes != 0) {
+    fail(ErrorKind::shape, "Offsets and strides in ", blocks->name, " must be multiples of ",
+         blocks->block_bytes, " bytes.");
+  }
+  return stored / blocks->block_bytes * blocks->block_size * 4;
+}
+
 const std::shared_ptr<Block>& Storage::current() {
+  resident()->catch_up();
+  return block_;
+}
+
+const std::shared_ptr<Block>& Storage::resident() {
   if (recover_) {
     replace(recover_());
   } else if (!block_) {
@@ -67,7 +96,7 @@ std::byte* Storage::writable(bool whole) {
   if (!whole) current();
   std::shared_ptr<Block> next = blank(false);
   if (!whole && next != block_) std::memcpy(next->host.data(), block_->host.data(), type.bytes());
-  next->mirrored = false;
+  next->mirrored = next->host_behind = false;
   replace(std::move(next));
   return block_->host.data();
 }
@@ -133,11 +162,22 @@ void Tensor::require_live() const {
   }
 }
 
+const TypeRecord& Tensor::stored_type() const {
+  return storage->blocks ? type_record(storage->blocks->code) : type_record(dtype());
+}
+
+Shape Tensor::stored_nb() const {
+  Shape stored = nb;
+  for (Index& stride : stored) stride = storage->stored_bytes(stride);
+  if (storage->blocks) stored[0] = storage->blocks->block_bytes;
+  return stored;
+}
+
 Index Tensor::span_bytes() const {
   if (elements() == 0) return 0;
   Index bytes = size_of(dtype());
   for (int axis = 0; axis < count(ne); ++axis) bytes += (ne[axis] - 1) * nb[axis];
-  return bytes;
+  return storage->stored_bytes(bytes);
 }
 
 bool Tensor::is_contiguous(int free_axes) const {
@@ -189,11 +229,14 @@ TensorPtr Context::adopt(TensorPtr tensor, Index data_bytes) {
   return tensors_.emplace_back(std::move(tensor));
 }
 
-TensorPtr Context::tensor(DType dtype, const Shape& ne) {
+TensorPtr Context::tensor(const TypeRecord& type, const Shape& ne) {
+  const quant::Format* blocks = type.block_size > 1 ? quant::find_format(type.code) : nullptr;
+  const DType dtype = blocks ? DType::f32 : dtype_from_code(type.code);
   const auto made = std::make_shared<Tensor>();
   made->ne = standard_ne(ne);
+  if (blocks) quant::require_whole_blocks(*blocks, made->ne[0]);
   made->nb = dense_nb(made->ne, dtype);
-  made->storage = std::make_shared<Storage>(TensorType{dtype, reversed(made->ne)});
+  made->storage = std::make_shared<Storage>(TensorType{dtype, reversed(made->ne)}, blocks);
   return adopt(made, made->storage->type.bytes());
 }
 
@@ -209,7 +252,11 @@ TensorPtr Context::view(const TensorPtr& source, Shape ne, Shape nb, Index offse
   if (splits_element(offset) || std::ranges::any_of(nb, splits_element)) {
     fail(ErrorKind::shape, "A view's offset and strides must be multiples of ", width, " bytes.");
   }
-  if (end > static_cast<double>(source->storage->type.bytes())) {
+  if (const quant::Format* blocks = source->storage->blocks) {
+    if (nb[0] != width) fail(ErrorKind::shape, "A view must keep a quantised tensor's first axis.");
+    quant::require_whole_blocks(*blocks, ne[0]);
+  }
+  if (end > static_cast<double>(source->storage->elements.bytes())) {
     fail(ErrorKind::shape, "A view of ", describe(ne), " runs past the ",
          source->storage->type.bytes(), " bytes of its source.");
   }

@@ -8,11 +8,12 @@
 #include "compile/device.h"
 #include "core/error.h"
 #include "core/memory.h"
+#include "quant/formats.h"
 #include "train/settings.h"
 
 namespace kiln::context {
 
-// The numbers and sizes of ggml's types. Only those with a `dtype` can be a tensor's.
+// The numbers and sizes of ggml's types. A tensor's has a `dtype`, or is stored in blocks.
 struct TypeRecord {
   int code;
   const char* name;
@@ -44,6 +45,8 @@ struct Block {
   explicit Block(Index bytes);
   // Gives it a new `id`, for when its buffers change.
   void renumber();
+  // Fetches what only the mirror has.
+  void catch_up();
   // Never used twice, unlike an address.
   Index id;
   HostMemory host;
@@ -51,6 +54,8 @@ struct Block {
   Device* device = nullptr;
   std::unique_ptr<Buffer> mirror;
   bool mirrored = false;
+  // Whether only the mirror has the latest rows.
+  bool host_behind = false;
   Holding holding;
 };
 
@@ -58,11 +63,20 @@ struct Block {
 // that the compute can be repeated to find the values that it fused away.
 class Storage {
  public:
-  explicit Storage(TensorType type) : type(std::move(type)) {}
+  explicit Storage(const TensorType& elements, const quant::Format* blocks = nullptr);
+  // Quantised elements count as f32, also in their tensors' offsets and strides.
+  const TensorType elements;
+  const quant::Format* const blocks;
+  // What a block holds.
   const TensorType type;
+  // Turns such an offset or stride into the bytes that are stored, and back.
+  Index stored_bytes(Index bytes) const { return blocks ? blocks->bytes(bytes / 4) : bytes; }
+  Index counted_bytes(Index stored) const;
 
   // Zeros, if nothing has been written.
   const std::shared_ptr<Block>& current();
+  // The same, but its host memory may be behind.
+  const std::shared_ptr<Block>& resident();
   // With `whole`, the caller replaces every byte.
   std::byte* writable(bool whole);
   // Memory for the next version, which `replace` then makes current.
@@ -121,7 +135,10 @@ struct Tensor {
 
   // Throws if it, or the tensor that it views, has been freed.
   void require_live() const;
-  DType dtype() const { return storage->type.dtype; }
+  DType dtype() const { return storage->elements.dtype; }
+  // As ggml gives them, which for blocks differs from `dtype()` and `nb`.
+  const TypeRecord& stored_type() const;
+  Shape stored_nb() const;
   Index elements() const { return element_count(ne); }
   // From its first byte to its last.
   Index span_bytes() const;
@@ -142,7 +159,8 @@ class Context {
   // What each tensor counts as, besides its data.
   static constexpr Index tensor_overhead = sizeof(Tensor) + sizeof(Storage);
 
-  TensorPtr tensor(DType dtype, const Shape& ne);
+  TensorPtr tensor(const TypeRecord& type, const Shape& ne);
+  TensorPtr tensor(DType dtype, const Shape& ne) { return tensor(type_record(dtype), ne); }
   // `offset` counts from the start of `source`.
   TensorPtr view(const TensorPtr& source, Shape ne, Shape nb, Index offset);
   // Frees every tensor. Their handles give errors from then on.

@@ -184,9 +184,9 @@ Index Trainer::evaluate_from(Samples& samples, Range places, const Run& run) {
   const Range taken{places.begin, std::min(places.end, places.begin + batch)};
   samples.copy_rows(*samples.data(), taken, *tensors_.inputs);
   if (tensors_.labels) samples.copy_rows(*samples.labels(), taken, *tensors_.labels);
-  set_shares(batch, taken.size(),
-             objective_.is_weighted() ? samples.rows(*samples.weights(), taken)
-                                      : std::vector<double>{});
+  set_shares(
+      batch, taken.size(),
+      objective_.is_weighted() ? samples.rows(*samples.weights(), taken) : std::vector<double>{});
   step(batch, taken.size(), run);
   if (taken.end == places.end && chosen_ == backward_.get()) update(run);
   return taken.size();

@@ -15,7 +15,7 @@ bool LeafWindow::same_place(const Tensor& a, const Tensor& b) {
 
 LeafWindow::LeafWindow(const Tensor& view)
     : view_(view),
-      part_({view.dtype(), {view.elements()}}),
+      part_({view.dtype(), {view.elements() / view.ne[0], view.ne[0]}}, view.storage->blocks),
       packed_{reversed(view.ne), Shape(view.ne.size(), 0), 0},
       run_bytes_(size_of(view.dtype())) {
   const Index width = run_bytes_;
@@ -39,7 +39,7 @@ LeafWindow::LeafWindow(const Tensor& view)
 
 template <class Visit>
 void LeafWindow::each_run(int axis, Index in_leaf, Index in_part, const Visit& visit) const {
-  if (axis == count(axes_)) return visit(in_leaf, in_part);
+  if (axis == count(axes_)) return visit(part_.stored_bytes(in_leaf), part_.stored_bytes(in_part));
   const auto [extent, leaf_stride, part_stride] = axes_[axis];
   for (Index i = 0; i < extent; ++i)
     each_run(axis + 1, in_leaf + i * leaf_stride, in_part + i * part_stride, visit);
@@ -49,7 +49,7 @@ void LeafWindow::load() {
   const std::byte* leaf = view_.storage->current()->host.data();
   std::byte* part = part_.writable(true);
   each_run(0, view_.offset, 0, [&](Index in_leaf, Index in_part) {
-    std::memcpy(part + in_part, leaf + in_leaf, run_bytes_);
+    std::memcpy(part + in_part, leaf + in_leaf, part_.stored_bytes(run_bytes_));
   });
 }
 
@@ -57,7 +57,7 @@ void LeafWindow::store() {
   const std::byte* part = part_.current()->host.data();
   std::byte* leaf = view_.storage->writable(false);
   each_run(0, view_.offset, 0, [&](Index in_leaf, Index in_part) {
-    std::memcpy(leaf + in_leaf, part + in_part, run_bytes_);
+    std::memcpy(leaf + in_leaf, part + in_part, part_.stored_bytes(run_bytes_));
   });
 }
 

@@ -77,8 +77,9 @@ class Generator {
     const Index rest = operand.layout.offset % 4;
     std::vector<Parameter>& parameters = made_.resources.parameters;
     // Without doubles, their bits are read as integers.
-    const DType stored =
-        operand.dtype == DType::f64 && !target_.doubles ? DType::i64 : operand.dtype;
+    DType stored = operand.dtype == DType::f64 && !target_.doubles ? DType::i64 : operand.dtype;
+    // The 16-bit floats are read in pairs.
+    if (size_of(stored) == 2) stored = DType::i32;
     parameters.push_back({text("p", parameters.size()), stored, written});
     made_.bound.push_back({binding, (operand.layout.offset - rest) * size_of(operand.dtype)});
     largest_ = std::max(largest_, operand.storage_size);

@@ -1,6 +1,7 @@
 #include <map>
 
 #include "compile/passes.h"
+#include "gpu/blocks/blocks.h"
 #include "gpu/passes.h"
 #include "gpu/scan.h"
 #include "graph/autodiff.h"
@@ -95,7 +96,7 @@ Graph without_recurrences(const Graph& graph) {
 }  // namespace
 
 Graph lower(const Graph& source, const std::function<bool(Value, Value)>& for_library) {
-  const Graph graph = without_recurrences(source);
+  const Graph graph = without_recurrences(rewrite(source, lower_blocks));
   return rewrite(graph, [&](Graph& out, const Node& node, Values& inputs) -> Values {
     if (node.op == Op::argmax && inputs[0].extent(-1) > narrow_row) return {wide_argmax(inputs[0])};
     if (node.op != Op::matmul || inputs[0].rank() != 2 || !for_library(inputs[0], inputs[1]))

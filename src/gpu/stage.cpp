@@ -1,5 +1,6 @@
 #include "gpu/stage.h"
 
+#include "gpu/blocks/blocks.h"
 #include "graph/control.h"
 
 namespace kiln::gpu {
@@ -59,6 +60,16 @@ Stage plan_stage(const KernelSpec& spec, const Target& target) {
     case Op::scan:
     case Op::scan_grad:
       return scan_stage(spec, target);
+    case Op::decode_rows:
+      return decode_rows_stage(spec);
+    case Op::put_rows:
+      return put_rows_stage(spec, target);
+    case Op::round_units:
+      return round_units_stage(spec);
+    case Op::block_product:
+      return block_product_stage(spec);
+    case Op::attention:
+      return attention_stage(spec, target);
     case Op::foreign:
     case Op::library_product:
       return {Stage::Kind::outside};

@@ -34,8 +34,10 @@ struct SharedArray {
 //   LAST_OF(n, counter, i, shared)   true in the last of n blocks to get here, which then sees
 //                          what the others wrote
 //   SET_BITS(shared, i, bits), COUNT_BITS(x)    an atomic `or`; the number of ones
+//   BITS_OF(x), FROM_BITS(bits)                 a float as a u32, and back
+//   TO_HALF(x), FROM_HALF(bits)                 the same for f16, in the low bits
+//   DOT_BYTES(a, b, c)     c plus the products of the four signed bytes of two i32
 // Functions use the C library's mathematics. These names are needed only if the Target says so:
-//   BITS_OF(x), FROM_BITS(bits)                 a float as a u32, and back; without doubles
 //   EXCHANGE(x, mask)      x in the subgroup's thread whose number differs by the bits of `mask`
 //   FETCH(n, shared, i, memory, at, valid)      starts copying n elements, or zeros
 //   FETCHES_END, FETCHES_WAIT(n)                close a group of those; wait for all but n groups
@@ -87,6 +89,8 @@ struct Target {
   bool matrix_units = false;
   bool double_units = false;
   Cooperation cooperation{};
+  // For a dialect in which that is optional: whether DOT_BYTES is one instruction.
+  bool byte_dots = false;
 };
 
 }  // namespace kiln::gpu

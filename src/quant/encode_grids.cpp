@@ -106,7 +106,8 @@ class GridFitter {
     Sums block;
     for (int group = 0; group < groups; ++group) {
       const int odd = best_multiple(group, scales[group], step);
-      const Sums sums = search(group, step * static_cast<float>(odd), false);
+      const Sums sums =
+          search(group, step * static_cast<float>(odd), plan_.signs == Signs::group_shift);
       choice_.scales[group] = odd / 2;
       block.squares += sums.squares * static_cast<float>(odd * odd);
       block.products += sums.products * static_cast<float>(odd);
@@ -148,8 +149,8 @@ class GridFitter {
     for (int i = 0; i < size_; ++i) extreme = std::max(extreme, std::fabs(y_[group * size_ + i]));
     const bool ternary = plan_.signs > Signs::even;
     Sums best;
-    for (int i = 0; i < 7; ++i) {
-      const float reach = ternary ? 1.1F + 0.25F * i : 0.78F + 0.08F * i;
+    for (int i = 0; i < (ternary ? 2 : 5); ++i) {
+      const float reach = ternary ? 1.4F + 0.7F * i : 0.8F + 0.1F * i;
       const Sums sums = search(group, extreme / (reach * grid_.top()), true);
       if (sums.error(sums.scale()) < best.error(best.scale())) best = sums;
     }
@@ -159,6 +160,8 @@ class GridFitter {
   int best_multiple(int group, float scale, float step) {
     const int below =
         std::clamp(static_cast<int>((scale * inverse_of(step) - 1) / 2) * 2 + 1, 1, plan_.most - 2);
+    if (plan_.signs == Signs::group_shift)
+      return scale > step * static_cast<float>(below + 1) ? below + 2 : below;
     const auto error = [&](int odd) {
       return search(group, step * static_cast<float>(odd), true)
           .error(step * static_cast<float>(odd));

@@ -37,14 +37,19 @@ void encode_legacy(const Target& target) {
   Line line = has_least ? Line{(group.highest - group.lowest) / levels.high, -group.lowest}
                         : Line{group.extreme() / levels.low};
   if (target.weighted) {
-    line = has_least ? group.with_least(10, -1, 1.5F, false)
-                     : group.through_zero(10, 1 - 1.8F / count, 1 + 1.8F / count);
+    line = has_least ? group.with_least(24, -1, 2, false)
+                     : group.through_zero(7, 1 - 1.8F / count, 1 + 1.8F / count);
   }
   std::uint8_t codes[32];
   group.write_codes(target.put_half(0, line.scale),
                     has_least ? -target.put_half(2, -line.least) : 0, codes);
   std::uint8_t* rest = target.to + (has_least ? 4 : 2);
-  if (bits == 5) pack<32, 1, 1>(codes, 4, std::exchange(rest, rest + 4));
+  for (int i = 0; bits == 5 && i < 4; ++i) {
+    std::uint64_t eight;
+    std::memcpy(&eight, codes + 8 * i, 8);
+    // The product gathers the fifth bits of eight bytes.
+    *rest++ = (eight >> 4 & 0x0101010101010101) * 0x0102040810204080 >> 56;
+  }
   pack<32, 16, 4>(codes, 0, rest);
 }
 
@@ -54,7 +59,7 @@ void encode_bytes(const Target& target) {
   static constexpr EvenLevels levels{-127, 127};
   const Group<size, EvenLevels> group(target, 0, levels);
   float scale = std::fabs(group.extreme()) / 127;
-  if (target.weighted) scale = std::fabs(group.through_zero(8, 0.97F, 1).scale);
+  if (target.weighted) scale = std::fabs(group.through_zero(3, 0.99F, 1).scale);
   if (size == 256) {
     target.put(0, scale);
   } else {
@@ -106,7 +111,8 @@ SuperBlock fit_scales_and_leasts(const Target& target, float highest, float most
       groups_of<size>(target, levels, std::make_integer_sequence<int, 256 / size>());
   Line lines[groups.size()];
   for (int i = 0; i < count(groups); ++i)
-    lines[i] = groups[i].with_least(size == 16 ? 4 : 6, -0.6F, 1, true);
+    lines[i] =
+        groups[i].with_least((size == 16 ? 4 : 8) * (target.weighted ? 2 : 1), -0.8F, 1.2F, true);
   const float step = target.put_half(at, std::ranges::max(lines, {}, &Line::scale).scale / most);
   const float drop =
       target.put_half(at + 2, std::ranges::max(lines, {}, &Line::least).least / most);
@@ -134,9 +140,10 @@ void encode_q2_k(const Target& target) {
 }
 
 void encode_q3_k(const Target& target) {
-  const SuperBlock block = fit_signed_scales<16>(
-      target, EvenLevels{-4, 3}, 32, 108,
-      [&](const auto& group) { return group.through_zero(target.weighted ? 8 : 3, 0.88F, 1.12F); });
+  const SuperBlock block =
+      fit_signed_scales<16>(target, EvenLevels{-4, 3}, 32, 108, [&](const auto& group) {
+        return group.through_zero(target.weighted ? 8 : 2, 0.88F, target.weighted ? 1.12F : 1.02F);
+      });
   pack<256, 32, 1>(block.codes.data(), 2, target.to);
   pack<256, 32, 2>(block.codes.data(), 0, target.to + 32);
   pack<16, 8, 4>(block.scales, 0, target.to + 96);
@@ -159,7 +166,7 @@ void encode_six_bit_scales(const Target& target) {
 void encode_q6_k(const Target& target) {
   const SuperBlock block =
       fit_signed_scales<16>(target, EvenLevels{-32, 31}, 128, 208,
-                            [](const auto& group) { return group.through_zero(8, 0.93F, 1.01F); });
+                            [](const auto& group) { return group.through_zero(5, 0.95F, 1.01F); });
   pack<256, 64, 4>(block.codes.data(), 0, target.to);
   pack<256, 32, 2>(block.codes.data(), 4, target.to + 128);
   for (int i = 0; i < 16; ++i) target.to[192 + i] = block.scales[i] - 128;
@@ -234,7 +241,7 @@ template <int size>
 Codes ternary_codes(const Target& target, Index at) {
   static constexpr EvenLevels levels{-1, 1};
   const Group<size, EvenLevels> group(target, 0, levels);
-  const float scale = target.weighted ? group.through_zero(6, 1, 3.5F).scale : group.extreme();
+  const float scale = target.weighted ? group.through_zero(3, 1.5F, 3).scale : group.extreme();
   Codes codes;
   group.write_codes(target.put_half(at, std::fabs(scale)), 0, codes.data());
   return codes;

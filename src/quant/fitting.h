@@ -109,6 +109,7 @@ class Group {
   Group(const Target& target, int number, const Levels& levels) : levels_(levels) {
     Floats low = four_at(target.x + number * size);
     Floats high = low;
+#pragma GCC unroll 8
     for (int i = 0; i < vectors; ++i) {
       x_[i] = four_at(target.x + number * size + 4 * i);
       w_[i] = four_at(target.weights + number * size + 4 * i);
@@ -178,11 +179,15 @@ class Group {
   void write_codes(float scale, float least, std::uint8_t* codes) const {
     const float inverse = inverse_of(scale);
     float levels[size];
+#pragma GCC unroll 8
     for (int j = 0; j < vectors; ++j) {
       const Floats four = levels_.nearest((x_[j] + least) * inverse);
       std::memcpy(levels + 4 * j, &four, sizeof four);
     }
-    for (int i = 0; i < size; ++i) codes[i] = levels_.code(levels[i]);
+    // Bytes could overlap anything, so the loop is vectorised only if they are local.
+    std::uint8_t bytes[size];
+    for (int i = 0; i < size; ++i) bytes[i] = levels_.code(levels[i]);
+    std::memcpy(codes, bytes, size);
   }
 
  private:
@@ -214,7 +219,8 @@ class Group {
     return {scale, -(base + start), start * (start * w - 2 * y) - scale * scale * ll};
   }
 
-  const Levels& levels_;
+  // Even levels are copied, so that they stay in registers.
+  std::conditional_t<sizeof(Levels) <= 8, Levels, const Levels&> levels_;
   Floats x_[vectors];
   Floats w_[vectors];
 };

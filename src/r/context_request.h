@@ -24,7 +24,8 @@ class Request {
   }
   context::Context& context() const { return object<context::Context>("ctx", "context"); }
   context::ComputeGraph& graph(const char* name = "graph") const;
-  // From `placement`: a list of `devices`, the `pinned` tensors, and `pins` that name their devices.
+  // From `placement`: a list of `devices`, the `pinned` tensors, and `pins` that name their
+  // devices.
   context::Placement placement() const;
   // Frees a handle's object, unless that has been done. Gives NULL.
   SEXP release(const char* name, const char* kind) const;
@@ -51,6 +52,7 @@ inline SEXP real_scalar(Index value) { return cpp11::as_sexp(static_cast<double>
 // The calls that are not ops, by their names without "ggml_".
 using Handlers = std::map<std::string, cpp11::sexp (*)(const Request&), std::less<>>;
 void add_tensor_handlers(Handlers& handlers);
+void add_gguf_handlers(Handlers& handlers);
 void add_graph_handlers(Handlers& handlers);
 void add_training_handlers(Handlers& handlers);
 

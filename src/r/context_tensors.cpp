@@ -63,17 +63,19 @@ cpp11::sexp new_scalar(const Request& request, DType dtype) {
 void add_maker_handlers(Handlers& handlers) {
   for (const char* rank : {"1d", "2d", "3d", "4d", "5d"}) {
     KILN_HANDLER(text("new_tensor_", rank)) {
-      return tensor_handle(
-          request.context().tensor(request.given().dtype("type"), request.given().extents()));
+      return tensor_handle(request.context().tensor(
+          context::type_record(request.given().whole("type")), request.given().extents()));
     };
   }
   KILN_HANDLER("new_tensor") {
     Shape ne = request.given().wholes("ne", 1, Index{1} << 48);
     ne.resize(request.given().whole("n_dims", 1, count(ne)));
-    return tensor_handle(request.context().tensor(request.given().dtype("type"), ne));
+    return tensor_handle(
+        request.context().tensor(context::type_record(request.given().whole("type")), ne));
   };
   KILN_HANDLER("dup_tensor") {
-    return tensor_handle(request.context().tensor(request.tensor().dtype(), request.tensor().ne));
+    return tensor_handle(
+        request.context().tensor(request.tensor().stored_type(), request.tensor().ne));
   };
   KILN_HANDLER("new_f32") { return new_scalar(request, DType::f32); };
   KILN_HANDLER("new_i32") { return new_scalar(request, DType::i32); };
@@ -83,16 +85,14 @@ bool is_ordered(const Shape& nb) { return std::ranges::is_sorted(nb); }
 
 void add_property_handlers(Handlers& handlers) {
   KILN_HANDLER("tensor_shape") { return real_vector(request.tensor().ne); };
-  KILN_HANDLER("tensor_nb") { return real_vector(request.tensor().nb); };
-  KILN_HANDLER("tensor_type") {
-    return cpp11::as_sexp(context::type_record(request.tensor().dtype()).code);
-  };
+  KILN_HANDLER("tensor_nb") { return real_vector(request.tensor().stored_nb()); };
+  KILN_HANDLER("tensor_type") { return cpp11::as_sexp(request.tensor().stored_type().code); };
   KILN_HANDLER("nelements") { return real_scalar(request.tensor().elements()); };
   KILN_HANDLER("nrows") {
     return real_scalar(request.tensor().elements() / request.tensor().ne[0]);
   };
   KILN_HANDLER("nbytes") { return real_scalar(request.tensor().span_bytes()); };
-  KILN_HANDLER("element_size") { return real_scalar(size_of(request.tensor().dtype())); };
+  KILN_HANDLER("element_size") { return real_scalar(request.tensor().stored_type().block_bytes); };
   KILN_HANDLER("n_dims") {
     Shape ne = request.tensor().ne;
     while (ne.size() > 1 && ne.back() == 1) ne.pop_back();
@@ -113,7 +113,8 @@ void add_property_handlers(Handlers& handlers) {
   };
   KILN_HANDLER("is_contiguously_allocated") {
     const Tensor& x = request.tensor();
-    return cpp11::as_sexp(x.span_bytes() == x.elements() * size_of(x.dtype()));
+    return cpp11::as_sexp(x.span_bytes() ==
+                          x.storage->stored_bytes(x.elements() * size_of(x.dtype())));
   };
   KILN_HANDLER("is_permuted") { return cpp11::as_sexp(!is_ordered(request.tensor().nb)); };
   KILN_HANDLER("is_transposed") {
@@ -128,7 +129,7 @@ void add_property_handlers(Handlers& handlers) {
   KILN_HANDLER("are_same_layout") {
     const Tensor& a = request.tensor("a");
     const Tensor& b = request.tensor("b");
-    return cpp11::as_sexp(a.dtype() == b.dtype() && a.ne == b.ne && a.nb == b.nb);
+    return cpp11::as_sexp(&a.stored_type() == &b.stored_type() && a.ne == b.ne && a.nb == b.nb);
   };
   KILN_HANDLER("can_repeat") {
     return cpp11::as_sexp(context::divides(context::reversed(request.tensor("a").ne),
@@ -159,6 +160,7 @@ void add_property_handlers(Handlers& handlers) {
     if (x.operation != nullptr)
       fail(ErrorKind::argument, "A parameter can't be an op's result or a view.");
     if (!is_float(x.dtype())) fail(ErrorKind::type, "A parameter must hold floats, not i32.");
+    if (x.storage->blocks) fail(ErrorKind::type, "A parameter can't be quantised.");
     x.is_param = true;
     return request.sexp("tensor");
   };
@@ -173,7 +175,7 @@ void add_type_handlers(Handlers& handlers) {
   KILN_HANDLER("blck_size") {
     return cpp11::as_sexp(static_cast<int>(record(request).block_size));
   };
-  KILN_HANDLER("is_quantized") { return cpp11::as_sexp(!record(request).dtype); };
+  KILN_HANDLER("is_quantized") { return cpp11::as_sexp(record(request).block_size > 1); };
   KILN_HANDLER("type_sizef") {
     return cpp11::as_sexp(static_cast<double>(record(request).block_bytes) /
                           static_cast<double>(record(request).block_size));
@@ -211,7 +213,7 @@ Index element_named(const Request& request) {
 // An argument that counts bytes, in elements.
 Index whole_elements(const Request& request, const char* name) {
   const Index width = size_of(request.tensor().dtype());
-  const Index bytes = request.given().bytes(name);
+  const Index bytes = request.tensor().storage->counted_bytes(request.given().bytes(name));
   if (bytes % width != 0)
     fail(ErrorKind::argument, "`", name, "` must be a multiple of ", width, " bytes.");
   return bytes / width;
@@ -235,7 +237,7 @@ cpp11::sexp bytes_from_offset(const Request& request) {
     fail(ErrorKind::shape, "`size` runs past the end of the tensor.");
   const std::byte* data = x.storage->current()->host.data();
   cpp11::sexp bytes = cpp11::safe[Rf_allocVector](RAWSXP, size);
-  std::memcpy(RAW(bytes), data + x.offset + offset, size);
+  std::memcpy(RAW(bytes), data + x.storage->stored_bytes(x.offset) + offset, size);
   return bytes;
 }
 
@@ -247,7 +249,8 @@ cpp11::sexp store_from_offset(const Request& request) {
   const Index offset = request.given().bytes("offset");
   if (offset + Rf_xlength(data) > x.span_bytes())
     fail(ErrorKind::shape, "`data` runs past the end of the tensor.");
-  std::memcpy(x.storage->writable(false) + x.offset + offset, RAW(data), Rf_xlength(data));
+  std::memcpy(x.storage->writable(false) + x.storage->stored_bytes(x.offset) + offset, RAW(data),
+              Rf_xlength(data));
   return R_NilValue;
 }
 

@@ -154,6 +154,18 @@ gguf::Metadata metadata_from(SEXP list) {
   return metadata;
 }
 
+const gguf::File& gguf_file(SEXP handle) {
+  return *static_cast<const gguf::File*>(handle_contents(handle, "GGUF file").get());
+}
+
+const gguf::TensorInfo& gguf_tensor(SEXP handle, SEXP name) {
+  const std::string wanted = text_bytes(STRING_ELT(name, 0));
+  const gguf::TensorInfo* tensor = gguf_file(handle).find_tensor(wanted);
+  if (tensor == nullptr)
+    fail(ErrorKind::argument, "The file has no tensor named ", gguf::shown(wanted), ".");
+  return *tensor;
+}
+
 cpp11::sexp as_doubles(SEXP x, const char* name) {
   if (!Rf_isNumeric(x)) fail(ErrorKind::type, "`", name, "` must be numeric.");
   return cpp11::safe[Rf_coerceVector](x, REALSXP);

@@ -1,7 +1,7 @@
 // GGUF's metadata as R values, and back.
 #pragma once
 
-#include "gguf/metadata.h"
+#include "gguf/reader.h"
 #include "r/bridge.h"
 
 namespace kiln::r {
@@ -15,6 +15,9 @@ std::string text_bytes(SEXP letters);
 cpp11::sexp metadata_list(const gguf::Metadata& metadata, bool typed);
 // Each value must have those attributes.
 gguf::Metadata metadata_from(SEXP list);
+
+const gguf::File& gguf_file(SEXP handle);
+const gguf::TensorInfo& gguf_tensor(SEXP handle, SEXP name);
 
 // Throws a type error unless x is numeric.
 cpp11::sexp as_doubles(SEXP x, const char* name);

@@ -35,6 +35,10 @@ void call(void (*kernel)(Parameters...), void** parameters) {
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define __int_as_float(bits) __builtin_bit_cast(float, bits)
+#define __uint_as_float(bits) __builtin_bit_cast(float, (unsigned)(bits))
+#define __float_as_uint(x) __builtin_bit_cast(unsigned, (float)(x))
+#define FROM_HALF(bits) (float)__builtin_bit_cast(_Float16, (unsigned short)(bits))
+#define TO_HALF HALF_BITS
 #define __popc __builtin_popcount
 
 #define UNARY(name)                                             \

@@ -57,7 +57,6 @@ test_that("misuse gives classed errors", {
   expect_kiln_error(ggml_get_f32_nd(a, 3), "shape")
   expect_kiln_error(ggml_set_f32(a, 1:5), "shape")
   expect_kiln_error(ggml_get_rows(ctx, a, a), "type")
-  expect_kiln_error(ggml_new_tensor_1d(ctx, GGML_TYPE_Q4_0, 32), "type", "quantised")
   expect_kiln_error(computed(ctx, ggml_get_rows(ctx, a, ggml_new_i32(ctx, 2))), "value", "0 to 1")
   expect_kiln_error(ggml_relu(a, a), "argument", "context")
   expect_kiln_error(ggml_get_f32(unserialize(serialize(a, NULL))), "argument")

@@ -34,7 +34,8 @@ class FlashAttention {
   void operator()(Pointers pointers) const {
     const Index runs = ceil_div(rows_, item_queries);
     const Index items = shape_[0] * groups_ * runs;
-    const Index work = keys_.layout.shape[2] * (key_size_ + value_size_) * std::min(rows_, item_queries);
+    const Index work =
+        keys_.layout.shape[2] * (key_size_ + value_size_) * std::min(rows_, item_queries);
     const Index round = thread_count() * std::max<Index>(1, (Index{1} << 31) / work);
     for (Index first = 0; first < items; first += round) {
       poll_interrupt();
@@ -80,18 +81,20 @@ class FlashAttention {
     const Index state_size = (2 + value_size_) * width_;
     float* queries = scratch<float>(Scratch::strip, strips * key_size_ * width_);
     float* states = scratch<float>(Scratch::states, strips * state_size);
-    float* keys = scratch<float>(Scratch::panels, tile_keys * (key_size_ + value_size_ + 2 * width_));
+    float* keys =
+        scratch<float>(Scratch::panels, tile_keys * (key_size_ + value_size_ + 2 * width_));
     float* values = keys + tile_keys * key_size_;
     float* scores = values + tile_keys * value_size_;
     float* bias = scores + tile_keys * width_;
     std::fill_n(queries, strips * key_size_ * width_, 0.0F);
     std::fill_n(states, strips * state_size, 0.0F);
     std::fill(keys, scores, 0.0F);
-    const auto scale = static_cast<float>(settings_.scale / (settings_.cap == 0 ? 1 : settings_.cap));
+    const auto scale =
+        static_cast<float>(settings_.scale / (settings_.cap == 0 ? 1 : settings_.cap));
     Index reaches[item_queries];
     for (Index row = 0; row < item.rows; ++row) {
-      const float* from =
-          static_cast<const float*>(item.pointers[queries_at_]) + place_of(item, row) * keys_.width();
+      const float* from = static_cast<const float*>(item.pointers[queries_at_]) +
+                          place_of(item, row) * keys_.width();
       float* to = queries + row / width_ * key_size_ * width_ + row % width_;
       for (Index i = 0; i < keys_.width(); ++i) to[i * width_] = from[i] * scale;
       states[row / width_ * state_size + row % width_] = std::numeric_limits<float>::lowest();
@@ -104,7 +107,8 @@ class FlashAttention {
       for (Index strip = 0; strip < strips; ++strip) {
         const Range rows{strip * width_, std::min(item.rows, (strip + 1) * width_)};
         const bool biased =
-            settings_.masked || *std::min_element(reaches + rows.begin, reaches + rows.end) < key + length;
+            settings_.masked ||
+            *std::min_element(reaches + rows.begin, reaches + rows.end) < key + length;
         if (biased && !fill_bias(item, rows, reaches, {key, key + length}, bias)) continue;
         if (!std::exchange(decoded, true)) {
           decode_tile(item, 0, {key, key + length}, keys, key_size_);
@@ -134,7 +138,8 @@ class FlashAttention {
   }
 
   // False if these rows see none of these keys.
-  bool fill_bias(const Item& item, Range rows, const Index* reaches, Range keys, float* bias) const {
+  bool fill_bias(const Item& item, Range rows, const Index* reaches, Range keys,
+                 float* bias) const {
     std::fill_n(bias, keys.size() * width_, -INFINITY);
     bool sees = false;
     float mask[tile_keys] = {};
@@ -147,7 +152,8 @@ class FlashAttention {
         const Shape& own = mask_.layout.shape;
         const Index start = mask_.start(item.batch % own[0], head % own[1], query_of(item, row)) +
                             mask_.format->bytes(keys.begin);
-        routines_.decode(*mask_.format, static_cast<const std::byte*>(item.pointers[2]) + start, mask, seen);
+        routines_.decode(*mask_.format, static_cast<const std::byte*>(item.pointers[2]) + start,
+                         mask, seen);
       }
       for (Index i = 0; i < seen; ++i) {
         bias[i * width_ + row - rows.begin] = mask[i] * slope;

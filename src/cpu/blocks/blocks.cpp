@@ -53,11 +53,12 @@ Run prepare_decode_rows(const KernelSpec& spec, const BlockRoutines& routines) {
 }
 
 Run prepare_put_rows(const KernelSpec& spec) {
-  return [table = quant::Rows::of(spec.node), rows = spec.inputs[2].layout.shape[0],
-          bytes = spec.outputs[0].storage_size * size_of(spec.outputs[0].dtype)](Pointers pointers) {
-    if (pointers[3] != pointers[0]) std::memcpy(pointers[3], pointers[0], bytes);
-    quant::put_rows_on_host(table, rows, pointers);
-  };
+  return
+      [table = quant::Rows::of(spec.node), rows = spec.inputs[2].layout.shape[0],
+       bytes = spec.outputs[0].storage_size * size_of(spec.outputs[0].dtype)](Pointers pointers) {
+        if (pointers[3] != pointers[0]) std::memcpy(pointers[3], pointers[0], bytes);
+        quant::put_rows_on_host(table, rows, pointers);
+      };
 }
 
 }  // namespace
@@ -66,7 +67,8 @@ void BlockRoutines::decode(const quant::Format& format, const std::byte* from, f
                            Index count) const {
   const Index whole = format.is_quantized() ? 0 : count & -lanes;
   if (whole > 0) floats[format.code].widen(from, to, whole);
-  if (whole < count) quant::decode(format, from + whole * format.block_bytes, to + whole, count - whole);
+  if (whole < count)
+    quant::decode(format, from + whole * format.block_bytes, to + whole, count - whole);
 }
 
 Run prepare_blocks(const KernelSpec& spec, const InstructionSet& set) {

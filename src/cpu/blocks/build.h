@@ -42,7 +42,8 @@ constexpr BlockRoutines::ForBlocks routines_for() {
 
 constexpr BlockRoutines list_block_routines() {
   BlockRoutines table{block_lanes, round_units, {}, {}, {attend<1>, attend<2>}};
-#define KILN_LAYOUT(name, ...) table.blocks[layouts::name::format.code] = routines_for<layouts::name>();
+#define KILN_LAYOUT(name, ...) \
+  table.blocks[layouts::name::format.code] = routines_for<layouts::name>();
 #include "quant/layouts.h"
 #undef KILN_LAYOUT
   const auto add = [&]<int code>() { table.floats[code] = {widen_floats<code>, dot_floats<code>}; };

@@ -70,7 +70,8 @@ class BlockProduct {
     std::atomic<Index> taken = 0;
     parallel(tasks, [&](int) {
       for (Index first = taken; first < rows_; first = taken) {
-        const Index last = std::min(rows_, first + round_up(ceil_div(rows_ - first, 3 * tasks), height));
+        const Index last =
+            std::min(rows_, first + round_up(ceil_div(rows_ - first, 3 * tasks), height));
         if (!taken.compare_exchange_strong(first, last)) continue;
         if (!format_.is_quantized()) {
           multiply_floats(job, first, last);
@@ -140,8 +141,9 @@ class BlockProduct {
     for (int side = 0; side < 2; ++side) own_.unpack(side_of(rows, side), panel, side);
     for (Index token = 0; token < std::ssize(job.tokens);) {
       const Index together = token < job.tiled() ? tile_tokens : 1;
-      (together > 1 ? own_.tile : own_.single_tile)(
-          panel, job.rounded + token * units_ + first * together, units, sums + token * height, height);
+      (together > 1 ? own_.tile : own_.single_tile)(panel,
+                                                    job.rounded + token * units_ + first * together,
+                                                    units, sums + token * height, height);
       token += together;
     }
   }

@@ -49,38 +49,44 @@ class AttentionPrinter {
  public:
   AttentionPrinter(const KernelSpec& spec, Context& context, const AttentionPlan& plan,
                    const Cooperation& unit)
-      : spec_(spec), context_(context), p_(plan), unit_(unit),
-        halves_(plan.multiplier != Multiplier::thread), queries_at_(plan.settings.masked ? 3 : 2) {
+      : spec_(spec),
+        context_(context),
+        p_(plan),
+        unit_(unit),
+        halves_(plan.multiplier != Multiplier::thread),
+        queries_at_(plan.settings.masked ? 3 : 2) {
     Resources& resources = context.resources;
     // The excess avoids bank conflicts.
     const Index pitch = halves_ ? 36 : 68;
     const Memory scores = resources.shared(DType::f32, p_.height * 68);
-    blanks_ = {{"threads", block_threads},
-               {"height", p_.height},
-               {"own", p_.height / 4},
-               {"rows", p_.rows},
-               {"runs", ceil_div(p_.rows, p_.height)},
-               {"sharing", p_.sharing},
-               {"groups", p_.keys.layout.shape[1]},
-               {"queries", p_.shape[1]},
-               {"heads", p_.shape[2]},
-               {"keys", p_.keys.layout.shape[2]},
-               {"key_size", p_.keys.width()},
-               {"value_size", p_.values.width()},
-               {"value_slabs", ceil_div(p_.values.width(), slab_size)},
-               {"splits", p_.splits},
-               {"pitch", pitch},
-               {"scores", scores.name},
-               {"left", halves_ ? resources.shared(DType::f32, p_.height * pitch).name : scores.name},
-               {"right", resources.shared(DType::f32, slab_size * pitch).name},
-               {"tops", resources.shared(DType::f32, 2 * p_.height).name}};
+    blanks_ = {
+        {"threads", block_threads},
+        {"height", p_.height},
+        {"own", p_.height / 4},
+        {"rows", p_.rows},
+        {"runs", ceil_div(p_.rows, p_.height)},
+        {"sharing", p_.sharing},
+        {"groups", p_.keys.layout.shape[1]},
+        {"queries", p_.shape[1]},
+        {"heads", p_.shape[2]},
+        {"keys", p_.keys.layout.shape[2]},
+        {"key_size", p_.keys.width()},
+        {"value_size", p_.values.width()},
+        {"value_slabs", ceil_div(p_.values.width(), slab_size)},
+        {"splits", p_.splits},
+        {"pitch", pitch},
+        {"scores", scores.name},
+        {"left", halves_ ? resources.shared(DType::f32, p_.height * pitch).name : scores.name},
+        {"right", resources.shared(DType::f32, slab_size * pitch).name},
+        {"tops", resources.shared(DType::f32, 2 * p_.height).name}};
   }
 
   // A thread has the column `lane` of a tile, in the `own` rows from `mine` on. Thread r also keeps
   // the largest score and the sum of weights for row r.
   std::string print() const {
     const double cap = p_.settings.cap;
-    const std::string scaled = "sums[r] * " + literal(p_.settings.scale / (cap == 0 ? 1 : cap), DType::f32);
+    const std::string scaled =
+        "sums[r] * " + literal(p_.settings.scale / (cap == 0 ? 1 : cap), DType::f32);
     return code(
         R"(#define QUERY(row) ((first + (row)) / $sharing)
 #define HEAD(row) (group * $sharing + (first + (row)) % $sharing)
@@ -134,8 +140,8 @@ $finish#undef QUERY
 #undef PLACE
 )",
         {{"limit", limit()},
-         {"within", p_.settings.limited
-                        ? " && AS(i32, key + lane) <= " + limit_of("QUERY(mine + r)") : ""},
+         {"within",
+          p_.settings.limited ? " && AS(i32, key + lane) <= " + limit_of("QUERY(mine + r)") : ""},
          {"mask", mask()},
          {"skip", skip()},
          {"score", score()},
@@ -185,7 +191,8 @@ if (AS(u32, last) + 1u < reach) reach = AS(u32, last) + 1u;
     }
     if (p_.settings.max_bias <= 0) return "bias[r] = " + value + ";\n";
     std::vector<float> slopes(p_.shape[2]);
-    for (int head = 0; head < count(slopes); ++head) slopes[head] = p_.settings.slope(head, count(slopes));
+    for (int head = 0; head < count(slopes); ++head)
+      slopes[head] = p_.settings.slope(head, count(slopes));
     const Memory table = context_.resources.constant(DType::f32, std::as_bytes(std::span(slopes)));
     return "bias[r] = " + value + " * " + table.at("HEAD(mine + r)") + ";\n";
   }
@@ -207,13 +214,18 @@ if ($seen[0] != 0))",
   // Stores `value`, which has `piece` numbers, at a line and column of a slab.
   std::string deposit(const char* slab, Index piece) const {
     const Index words = halves_ ? piece / 2 : piece;
-    const Blanks names{{"slab", blanks_.at(slab)}, {"words", words}, {"run", text(common_width({words}))},
-                       {"column", halves_ ? "column / 2u" : "column"},
-                       {"word", halves_ ? "FROM_BITS(TO_HALF(value[2u * v]) | TO_HALF(value[2u * v + 1u]) << 16u)" : "value[v]"}};
+    const Blanks names{
+        {"slab", blanks_.at(slab)},
+        {"words", words},
+        {"run", text(common_width({words}))},
+        {"column", halves_ ? "column / 2u" : "column"},
+        {"word", halves_ ? "FROM_BITS(TO_HALF(value[2u * v]) | TO_HALF(value[2u * v + 1u]) << 16u)"
+                         : "value[v]"}};
     return code(R"(float words[$words];
 UNROLL for (u32 v = 0u; v < $words; ++v) words[v] = valid ? $word : 0.0f;
 UNROLL for (u32 v = 0u; v < $words; v += $run) { STORE($run, words, v, $slab, line * $pitch + $column + v); }
-)", names);
+)",
+                names);
   }
 
   // Slab number `slab` of this tile's keys or values.
@@ -221,19 +233,20 @@ UNROLL for (u32 v = 0u; v < $words; v += $run) { STORE($run, words, v, $slab, li
     const quant::Rows& rows = input == 0 ? p_.keys : p_.values;
     const RowReader reader(rows, context_.inputs[input], context_.resources);
     const Index piece = reader.piece();
-    return code(R"(UNROLL_BY(4) for (u32 i = THREAD; i < 64u * $pieces; i += $threads) {
+    return code(
+        R"(UNROLL_BY(4) for (u32 i = THREAD; i < 64u * $pieces; i += $threads) {
   u32 line = i / $pieces;
   u32 column = i % $pieces * $piece;
   bool valid = key + line < reach && slab * 64u + column < $width;
   $decode$deposit}
 )",
-                {{"piece", piece},
-                 {"pieces", slab_size / piece},
-                 {"width", rows.width()},
-                 {"decode", reader.decode(row_start(rows, "batch % " + Text(rows.layout.shape[0]), "group",
-                                                    "valid ? key + line : key"),
-                                          "valid ? (slab * 64u + column) / " + Text(piece) + " : 0u")},
-                 {"deposit", deposit("right", piece)}});
+        {{"piece", piece},
+         {"pieces", slab_size / piece},
+         {"width", rows.width()},
+         {"decode", reader.decode(row_start(rows, "batch % " + Text(rows.layout.shape[0]), "group",
+                                            "valid ? key + line : key"),
+                                  "valid ? (slab * 64u + column) / " + Text(piece) + " : 0u")},
+         {"deposit", deposit("right", piece)}});
   }
 
   // Fills the left slab, given a condition and an element at `line` and `column + v`.
@@ -263,19 +276,23 @@ UNROLL for (u32 v = 0u; v < $words; v += $run) { STORE($run, words, v, $slab, li
     if (p_.multiplier == Multiplier::matrix_unit) return matrix_unit_steps(transposed);
     const Index subgroups = block_threads / unit_.threads;
     const Index tiles = p_.height / unit_.rows * (slab_size / unit_.columns);
-    const Blanks names{
-        {"each", code(R"(UNROLL for (u32 i = 0u; i < $count; ++i) {
+    const Blanks names{{"each", code(R"(UNROLL for (u32 i = 0u; i < $count; ++i) {
   u32 tile = SUBGROUP + i * $subgroups;
   u32 row = tile / (64u / $wide) * $high;
   u32 column = tile % (64u / $wide) * $wide;
   if (tile < $tiles))",
-                      {{"count", ceil_div(tiles, subgroups)}, {"subgroups", subgroups}, {"tiles", tiles},
-                       {"high", unit_.rows}, {"wide", unit_.columns}})},
-        {"count", ceil_div(tiles, subgroups)},
-        {"depth", unit_.depth},
-        {"at", transposed ? "column * 36u + k / 2u, 36u, false" : "k * 36u + column / 2u, 36u, true"}};
+                                     {{"count", ceil_div(tiles, subgroups)},
+                                      {"subgroups", subgroups},
+                                      {"tiles", tiles},
+                                      {"high", unit_.rows},
+                                      {"wide", unit_.columns}})},
+                       {"count", ceil_div(tiles, subgroups)},
+                       {"depth", unit_.depth},
+                       {"at", transposed ? "column * 36u + k / 2u, 36u, false"
+                                         : "k * 36u + column / 2u, 36u, true"}};
     return {code("SUM_MATRIX parts[$count];\n"
-                 "UNROLL for (u32 i = 0u; i < $count; ++i) parts[i] = AS(SUM_MATRIX, 0);\n", names),
+                 "UNROLL for (u32 i = 0u; i < $count; ++i) parts[i] = AS(SUM_MATRIX, 0);\n",
+                 names),
             code(R"($each UNROLL for (u32 k = 0u; k < 64u; k += $depth) {
     LEFT_MATRIX a;
     RIGHT_MATRIX b;
@@ -284,7 +301,8 @@ UNROLL for (u32 v = 0u; v < $words; v += $run) { STORE($run, words, v, $slab, li
     parts[i] = PRODUCT_PLUS(a, b, parts[i]);
   }
 }
-)", names),
+)",
+                 names),
             code("$each STORE_MATRIX(parts[i], $scores, row * 68u + column, 68u);\n}\n", names)};
   }
 
@@ -293,9 +311,10 @@ UNROLL for (u32 v = 0u; v < $words; v += $run) { STORE($run, words, v, $slab, li
     const Blanks names{
         {"row", "(THREAD / 128u * 16u + THREAD % 32u / 4u)"},
         {"column", "(THREAD / 32u % 4u * 16u)"},
-        {"pair", code(transposed ? "BITS_OF($right[at * 36u + deep])"
-                                 : "(BITS_OF($right[deep * 72u + at / 2u]) >> at % 2u * 16u & 65535u) | "
-                                   "BITS_OF($right[deep * 72u + 36u + at / 2u]) >> at % 2u * 16u << 16u")}};
+        {"pair",
+         code(transposed ? "BITS_OF($right[at * 36u + deep])"
+                         : "(BITS_OF($right[deep * 72u + at / 2u]) >> at % 2u * 16u & 65535u) | "
+                           "BITS_OF($right[deep * 72u + 36u + at / 2u]) >> at % 2u * 16u << 16u")}};
     return {"float parts[8];\nUNROLL for (u32 i = 0u; i < 8u; ++i) parts[i] = 0.0f;\n",
             code(R"(UNROLL for (u32 k = 0u; k < 32u; k += 8u) {
   u32 a[4];
@@ -309,10 +328,12 @@ UNROLL for (u32 v = 0u; v < $words; v += $run) { STORE($run, words, v, $slab, li
   MULTIPLY_f16(parts, 0u, a, 0u, b, 0u);
   MULTIPLY_f16(parts, 4u, a, 0u, b, 2u);
 }
-)", names),
+)",
+                 names),
             code(R"(UNROLL for (u32 i = 0u; i < 8u; i += 2u)
   STORE(2, parts, i, $scores, ($row + i / 2u % 2u * 8u) * 68u + $column + i / 4u * 8u + THREAD % 4u * 2u);
-)", names)};
+)",
+                 names)};
   }
 
   // Adds the left slab's rows times `b`, four steps deep at a time, to `into`.
@@ -336,8 +357,9 @@ UNROLL for (u32 v = 0u; v < $words; v += $run) { STORE($run, words, v, $slab, li
                 thread_product("LOAD(4, b, 0u, $right, lane * 68u + k)", "sums[r]"), ""};
     if (halves_) {
       steps = subgroup_steps(true);
-      steps.store += code("BARRIER;\nUNROLL for (u32 r = 0u; r < $own; ++r) "
-                          "sums[r] = $scores[(mine + r) * 68u + lane];\n");
+      steps.store += code(
+          "BARRIER;\nUNROLL for (u32 r = 0u; r < $own; ++r) "
+          "sums[r] = $scores[(mine + r) * 68u + lane];\n");
     }
     return code(
         R"({
@@ -351,26 +373,29 @@ $store}
          {"fetch", fetch(0)},
          {"queries_in",
           fill_left(code("first + line < $rows && slab * 64u + column + v < $key_size"),
-                    context_.inputs[queries_at_].at(code("PLACE(line) * $key_size + slab * 64u + column + v")))},
+                    context_.inputs[queries_at_].at(
+                        code("PLACE(line) * $key_size + slab * 64u + column + v")))},
          {"multiply", steps.multiply},
          {"store", steps.store}});
   }
 
   // Adds the weighted values to `mixed`.
   std::string mix() const {
-    std::string multiply = thread_product(
-        "UNROLL for (u32 v = 0u; v < 4u; ++v) b[v] = $right[(k + v) * 68u + lane]",
-        "mixed[slab * $own + r]");
+    std::string multiply =
+        thread_product("UNROLL for (u32 v = 0u; v < 4u; ++v) b[v] = $right[(k + v) * 68u + lane]",
+                       "mixed[slab * $own + r]");
     if (halves_) {
       const Steps steps = subgroup_steps(false);
       multiply = steps.start + steps.multiply + steps.store +
-                 code("BARRIER;\nUNROLL for (u32 r = 0u; r < $own; ++r) "
-                      "mixed[slab * $own + r] += $scores[(mine + r) * 68u + lane];\n");
+                 code(
+                     "BARRIER;\nUNROLL for (u32 r = 0u; r < $own; ++r) "
+                     "mixed[slab * $own + r] += $scores[(mine + r) * 68u + lane];\n");
     }
     return (halves_ ? fill_left("true", code("$scores[line * 68u + column + v]")) : "") +
-           code("UNROLL for (u32 slab = 0u; slab < $value_slabs; ++slab) {\n"
-                "$fetch BARRIER;\n$multiply BARRIER;\n}\n",
-                {{"fetch", fetch(1)}, {"multiply", multiply}});
+           code(
+               "UNROLL for (u32 slab = 0u; slab < $value_slabs; ++slab) {\n"
+               "$fetch BARRIER;\n$multiply BARRIER;\n}\n",
+               {{"fetch", fetch(1)}, {"multiply", multiply}});
   }
 
   std::string finish() const {
@@ -421,7 +446,8 @@ $each {
          {"line", line},
          {"at", code("((item * $splits + j) * $height + row) * ") + Text(line)},
          {"share", weight("below")},
-         {"parts", context_.resources.temporary(DType::f32, p_.items * p_.splits * p_.height * line).name},
+         {"parts",
+          context_.resources.temporary(DType::f32, p_.items * p_.splits * p_.height * line).name},
          {"last", context_.resources.last_of(p_.splits, "AS(u32, item)", p_.items)}});
   }
 
@@ -440,9 +466,10 @@ $each {
 Stage attention_stage(const KernelSpec& spec, const Target& target) {
   const AttentionPlan plan(spec, target);
   return {.kind = Stage::Kind::alone,
-          .print = [&spec, &target, plan](Context& context) {
-            return AttentionPrinter(spec, context, plan, target.cooperation).print();
-          },
+          .print =
+              [&spec, &target, plan](Context& context) {
+                return AttentionPrinter(spec, context, plan, target.cooperation).print();
+              },
           .work = stored_bytes(spec),
           .blocks = plan.items * plan.splits,
           .resident_blocks = 2};

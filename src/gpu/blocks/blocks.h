@@ -11,13 +11,13 @@ namespace kiln::gpu {
 inline Index rounded_words(Index units) { return 12 * round_up(units, 2); }
 
 // Puts a product or a write in terms of the stages below. Empty for other nodes.
-Values lower_blocks(const Node& node, const Values& inputs);
+Values lower_blocks(Graph& graph, const Node& node, Values& inputs);
 
 Stage decode_rows_stage(const KernelSpec& spec);
 bool encodes_rows(const quant::Rows& table);
 Stage put_rows_stage(const KernelSpec& spec, const Target& target);
 Stage round_units_stage(const KernelSpec& spec);
-Stage block_product_stage(const KernelSpec& spec, const Target& target);
+Stage block_product_stage(const KernelSpec& spec);
 Stage attention_stage(const KernelSpec& spec, const Target& target);
 
 // Statements that put the nearest signed bytes to `numbers[first]` and the 31 after it in `bytes`,

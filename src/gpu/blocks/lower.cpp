@@ -19,9 +19,10 @@ Value lowered_product(const Node& node, Values inputs) {
   }
   if (weights.format->is_quantized()) {
     const Index units = weights.width() / quant::unit_size;
-    inputs[1] = x.graph->add_one({.op = Op::round_units}, {reshape(x, {tokens * units, quant::unit_size})},
-                                 {DType::i32, {tokens, rounded_words(units)}});
-    }
+    inputs[1] =
+        x.graph->add_one({.op = Op::round_units}, {reshape(x, {tokens * units, quant::unit_size})},
+                         {DType::i32, {tokens, rounded_words(units)}});
+  }
   return x.graph->add_one(node, inputs, {DType::f32, {tokens, rows}});
 }
 
@@ -37,7 +38,7 @@ Value put_on_host(const Node& node, const Values& inputs) {
 
 }  // namespace
 
-Values lower_blocks(const Node& node, const Values& inputs) {
+Values lower_blocks(Graph& /*graph*/, const Node& node, Values& inputs) {
   if (node.op == Op::block_product) return {lowered_product(node, inputs)};
   if (node.op == Op::put_rows && !encodes_rows(quant::Rows::of(node)))
     return {put_on_host(node, inputs)};

@@ -22,7 +22,8 @@ std::string block_terms(const quant::Rows& weights, const RowReader& reader, con
   const Index units = weights.width() / quant::unit_size;
   const std::string least =
       format.has_least ? "least[g]" : "scale[g] * " + literal(format.zero, DType::f32);
-  return fill(R"(UNROLL for (u32 parity = 0u; parity < 2u; ++parity) {
+  return fill(
+      R"(UNROLL for (u32 parity = 0u; parity < 2u; ++parity) {
 u32 unit = 2u * part + parity;
 if ($absent) continue;
 $unpack UNROLL for (u32 t = 0u; t < TOGETHER; ++t) {
@@ -39,12 +40,13 @@ $unpack UNROLL for (u32 t = 0u; t < TOGETHER; ++t) {
 }
 }
 )",
-              {{"absent", units % 2 == 0 ? "false" : "unit >= " + Text(units)},
-               {"unpack", reader.unpack("starts[r]", "unit")},
-               {"load", load({"x", "4u * run"}, x, rounded_at(units, "tokens[t]", "unit", "run"), 4)},
-               {"groups", quant::unit_size / format.group},
-               {"shift", format.largest == 0 ? "" : " - " + least + " * FROM_BITS(AS(u32, x[" +
-                                                        (format.group == 16 ? "9u + g" : "11u") + "]))"}});
+      {{"absent", units % 2 == 0 ? "false" : "unit >= " + Text(units)},
+       {"unpack", reader.unpack("starts[r]", "unit")},
+       {"load", load({"x", "4u * run"}, x, rounded_at(units, "tokens[t]", "unit", "run"), 4)},
+       {"groups", quant::unit_size / format.group},
+       {"shift", format.largest == 0 ? ""
+                                     : " - " + least + " * FROM_BITS(AS(u32, x[" +
+                                           (format.group == 16 ? "9u + g" : "11u") + "]))"}});
 }
 
 std::string float_terms(const quant::Rows& weights, const RowReader& reader, const Memory& x) {
@@ -60,7 +62,8 @@ std::string float_terms(const quant::Rows& weights, const RowReader& reader, con
                {"width", width},
                {"load", load({"x", "v"}, x,
                              "tokens[t] * " + Text(weights.width()) + " + part * " +
-                                 Text(reader.piece()) + " + v", width)}});
+                                 Text(reader.piece()) + " + v",
+                             width)}});
 }
 
 }  // namespace
@@ -68,7 +71,8 @@ std::string float_terms(const quant::Rows& weights, const RowReader& reader, con
 Stage round_units_stage(const KernelSpec& spec) {
   const Index items = spec.inputs[0].layout.shape[0];
   const Index units = items / spec.outputs[0].layout.shape[0];
-  Stage stage{.work = items * quant::unit_size, .items = items, .grain = 32, .ordered_axes = {1, 0}};
+  Stage stage{
+      .work = items * quant::unit_size, .items = items, .grain = 32, .ordered_axes = {1, 0}};
   stage.print = [=](Context& context) {
     return fill(
         R"(for (Ix item = block * $share + THREAD; item < (block + 1u) * $share && item < $items; item += $threads) {
@@ -95,13 +99,14 @@ UNROLL for (u32 run = 0u; run < 3u; ++run) { $store }
          {"threads", block_threads},
          {"load", load({"numbers", "v"}, context.inputs[0], "item * 32u + v", 4)},
          {"round", round_to_bytes("0u")},
-         {"store", store({"words", "4u * run"}, context.outputs[0],
-                         rounded_at(units, "item / " + Text(units), "item % " + Text(units), "run"), 4)}});
+         {"store",
+          store({"words", "4u * run"}, context.outputs[0],
+                rounded_at(units, "item / " + Text(units), "item % " + Text(units), "run"), 4)}});
   };
   return stage;
 }
 
-Stage block_product_stage(const KernelSpec& spec, const Target& /*target*/) {
+Stage block_product_stage(const KernelSpec& spec) {
   const quant::Rows weights = quant::Rows::of(spec.node);
   const Index tokens = spec.outputs[0].layout.shape[0];
   const Index rows = weights.layout.shape[2];
@@ -171,9 +176,11 @@ for (u32 i = THREAD; i < $block_rows * $together; i += $threads) {
          {"present", parts % team == 0 ? "true" : "part < " + Text(parts)},
          {"matrices", weights.layout.shape[1]},
          {"choice", chooses ? context.inputs[2].at("tokens[0]") : "0u"},
-         {"start", row_start(weights, "0u", "found ? matrix : 0u", "row < " + Text(rows) + " ? row : top")},
+         {"start",
+          row_start(weights, "0u", "found ? matrix : 0u", "row < " + Text(rows) + " ? row : top")},
          {"terms", (blocks ? block_terms : float_terms)(weights, reader, context.inputs[1])},
-         {"partials", context.resources.shared(DType::f32, block_rows * together * (team + 1)).name},
+         {"partials",
+          context.resources.shared(DType::f32, block_rows * together * (team + 1)).name},
          {"store", store({"value"}, context.outputs[0], "token * " + Text(rows) + " + row", 1)}});
   };
   return stage;

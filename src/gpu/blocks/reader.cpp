@@ -54,8 +54,8 @@ RowReader::RowReader(const quant::Rows& rows, const Memory& memory, Resources& r
     : format_(*rows.format), memory_(memory), book_(memory) {
   alignment_ = std::gcd(4 * memory.alignment, rows.start(0, 0, 0));
   for (int axis = 0; axis < 3; ++axis) alignment_ = std::gcd(alignment_, rows.stride_bytes(axis));
-  alignment_ = std::gcd(alignment_, format_.is_quantized() ? format_.block_bytes
-                                                           : format_.bytes(rows.width()));
+  alignment_ = std::gcd(alignment_,
+                        format_.is_quantized() ? format_.block_bytes : format_.bytes(rows.width()));
   piece_ = format_.is_quantized() ? quant::unit_size : alignment_ / format_.block_bytes;
   if (const auto book = quant::book_of(format_); !book.empty())
     book_ = resources.constant(DType::i32, std::as_bytes(book));

@@ -86,11 +86,12 @@ $store}
          {"width", width},
          {"rows", table.layout.shape[2]},
          {"row", count(spec.inputs) == 2 ? context.inputs[1].at(place) : place},
-         {"decode", reader.decode(row_start(table, "line / " + Text(shape[1] * shape[2]),
-                                            "line / " + Text(shape[2]) + " % " + Text(shape[1]), "row"),
-                                  "item % " + Text(shape[3] / reader.piece()))},
-         {"store", store({"value", "v"}, context.outputs[0], "item * " + Text(reader.piece()) + " + v",
-                         width)}});
+         {"decode",
+          reader.decode(row_start(table, "line / " + Text(shape[1] * shape[2]),
+                                  "line / " + Text(shape[2]) + " % " + Text(shape[1]), "row"),
+                        "item % " + Text(shape[3] / reader.piece()))},
+         {"store", store({"value", "v"}, context.outputs[0],
+                         "item * " + Text(reader.piece()) + " + v", width)}});
   };
   return stage;
 }
@@ -109,20 +110,28 @@ Stage put_rows_stage(const KernelSpec& spec, const Target& target) {
   const Index items = element_count(spec.inputs[1].layout.shape) / together;
   const bool copies = spec.outputs[0].overwrites != 0;
   const Index stored = ceil_div(spec.outputs[0].storage_size * size_of(spec.outputs[0].dtype), 4);
-  const Index blocks = std::min(ceil_div(copies ? stored : items, block_threads), 8 * target.processors);
+  const Index blocks =
+      std::min(ceil_div(copies ? stored : items, block_threads), 8 * target.processors);
   Stage stage{.kind = Stage::Kind::tiled, .work = stored_bytes(spec), .blocks = blocks};
   stage.print = [=, &spec](Context& context) {
     const Memory& to = context.outputs[0][0];
     const Index rows = spec.inputs[2].layout.shape[0];
     const Index matrices = table.layout.shape[1];
-    const std::string copy = !copies ? "" : fill(
-        R"(for (Ix i = block * $threads + THREAD; i < $stored; i += $blocks * $threads) $to = $from;
+    const std::string copy =
+        !copies
+            ? ""
+            : fill(
+                  R"(for (Ix i = block * $threads + THREAD; i < $stored; i += $blocks * $threads) $to = $from;
 block = 0u;
 if ($last) )",
-        {{"threads", block_threads}, {"blocks", blocks}, {"stored", stored}, {"to", to.at("i")},
-         {"from", context.inputs[0].at("i")}, {"last", context.resources.last_of(blocks)}});
+                  {{"threads", block_threads},
+                   {"blocks", blocks},
+                   {"stored", stored},
+                   {"to", to.at("i")},
+                   {"from", context.inputs[0].at("i")},
+                   {"last", context.resources.last_of(blocks)}});
     return copy + fill(
-        R"(for (Ix item = block * $threads + THREAD; item < $items; item += $step) {
+                      R"(for (Ix item = block * $threads + THREAD; item < $items; item += $step) {
 Ix line = item / $pieces;
 u32 row = AS(u32, $index);
 if (row >= $limit) continue;
@@ -133,20 +142,20 @@ $encode Ix at = ($start) / 4u + item % $pieces * $words;
 UNROLL for (u32 v = 0u; v < $words; ++v) $to = words[v];
 }
 )",
-        {{"T", type_name(to.dtype)},
-         {"threads", block_threads},
-         {"step", (copies ? 1 : blocks) * block_threads},
-         {"items", items},
-         {"pieces", table.width() / together},
-         {"together", together},
-         {"words", table.format->bytes(together) / 4},
-         {"limit", table.layout.shape[2]},
-         {"index", context.inputs[2].at("line % " + Text(rows))},
-         {"number", context.inputs[1].at("item * " + Text(together) + " + v")},
-         {"encode", encoding(*table.format)},
-         {"start", row_start(table, "line / " + Text(rows * matrices),
-                             "line / " + Text(rows) + " % " + Text(matrices), "row")},
-         {"to", to.at("at + v")}});
+                      {{"T", type_name(to.dtype)},
+                       {"threads", block_threads},
+                       {"step", (copies ? 1 : blocks) * block_threads},
+                       {"items", items},
+                       {"pieces", table.width() / together},
+                       {"together", together},
+                       {"words", table.format->bytes(together) / 4},
+                       {"limit", table.layout.shape[2]},
+                       {"index", context.inputs[2].at("line % " + Text(rows))},
+                       {"number", context.inputs[1].at("item * " + Text(together) + " + v")},
+                       {"encode", encoding(*table.format)},
+                       {"start", row_start(table, "line / " + Text(rows * matrices),
+                                           "line / " + Text(rows) + " % " + Text(matrices), "row")},
+                       {"to", to.at("at + v")}});
   };
   return stage;
 }

@@ -21,6 +21,8 @@ typedef long long i64;
 #define EXCHANGE(x, mask) __shfl_xor_sync(0xffffffffu, x, mask)
 #define SET_BITS(shared, i, bits) atomicOr(&shared[i], (i32)(bits))
 #define COUNT_BITS(x) __popc(x)
+#define BITS_OF __float_as_uint
+#define FROM_BITS __uint_as_float
 extern __shared__ __align__(128) char shared_memory[];
 // With bytes counted in 32 bits, the constant part of an index becomes part of the instruction.
 template <class T, u32 at> struct Shared {
@@ -87,6 +89,28 @@ constexpr const char* tickets =
 #define LAST_OF(n, counter, i, shared) last_of(n, counter + (i), shared + 0)
 )";
 
+constexpr const char* narrow_numbers = R"(#ifdef __CUDA_ARCH__
+__forceinline__ float FROM_HALF(u32 bits) {
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"((unsigned short)bits));
+  return x;
+}
+__forceinline__ u32 TO_HALF(float x) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+}
+#endif
+__forceinline__ i32 DOT_BYTES(i32 a, i32 b, i32 c) {
+#if __CUDA_ARCH__ >= 610
+  asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+#else
+  for (int i = 0; i < 32; i += 8) c += (signed char)(a >> i) * (signed char)(b >> i);
+#endif
+  return c;
+}
+)";
+
 constexpr const char* matrix_units = R"(#if __CUDA_ARCH__ >= 800
 __forceinline__ u32 OPERAND_tf32(float x) {
   u32 bits;
@@ -129,6 +153,7 @@ std::string dialect(const KernelParts& kernel, const Target& /*target*/) {
     shared += text("const Shared<", type_name(array.dtype), ", ", array.offset, "> ", array.name,
                    "{};\n");
   return text(basics, kernel.uses("FETCH") ? fetches : "", kernel.uses("LAST_OF") ? tickets : "",
+              kernel.uses("_HALF") || kernel.uses("DOT_BYTES") ? narrow_numbers : "",
               kernel.uses("MULTIPLY") ? matrix_units : "", kernel.functions,
               "extern \"C\" __global__ void __launch_bounds__(", block_threads, ", ",
               kernel.resident_blocks, ") run(", list, R"() {

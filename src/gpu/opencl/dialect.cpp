@@ -63,6 +63,21 @@ static bool last_of(u32 blocks, GLOBAL i32* counter, __local i32* last) {
 #define LAST_OF(n, counter, i, shared) last_of(n, counter + (i), shared)
 )";
 
+constexpr const char* narrow_numbers = R"(static float FROM_HALF(u32 bits) {
+  const ushort low = bits;
+  return vload_half(0, (const half*)&low);
+}
+static u32 TO_HALF(float x) {
+  ushort bits;
+  vstore_half_rte(x, 0, (half*)&bits);
+  return bits;
+}
+static i32 DOT_BYTES(i32 a, i32 b, i32 c) {
+  const int4 products = convert_int4(as_char4(a)) * convert_int4(as_char4(b));
+  return c + products.x + products.y + products.z + products.w;
+}
+)";
+
 std::string pointer(const char* space, DType dtype, const std::string& name,
                     const std::string& start) {
   const char* const type =
@@ -92,7 +107,8 @@ std::string dialect(const KernelParts& kernel, const Target& target) {
         pointer("__local", array.dtype, array.name, text("shared_memory + ", array.offset / 32));
   return text(
       target.doubles ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" : "#define double float\n",
-      basics, "#define GLOBAL __global\n", kernel.uses("LAST_OF") ? tickets : "", kernel.functions,
+      basics, "#define GLOBAL __global\n", kernel.uses("LAST_OF") ? tickets : "",
+      kernel.uses("_HALF") || kernel.uses("DOT_BYTES") ? narrow_numbers : "", kernel.functions,
       "__kernel __attribute__((reqd_work_group_size(", block_threads, ", 1, 1))) void run(", list,
       ") {\n", names, kernel.body, "}\n");
 }

@@ -125,6 +125,8 @@ using Names = const char* const*;
   X(FloatControls, VkPhysicalDeviceFloatControlsProperties, 1000197000,                           \
     PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES,                                                    \
     Count unused[3]{}; Count keeps_nan{}; Count also_unused[13]{};)                               \
+  X(DotFeatures, VkPhysicalDeviceShaderIntegerDotProductFeatures, 1000280000,                     \
+    PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES, Count dots{};)                           \
   X(NvidiaCores, VkPhysicalDeviceShaderSMBuiltinsPropertiesNV, 1000154001,                        \
     PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV, Count processors{}; Count warps{};)         \
   X(AmdCores, VkPhysicalDeviceShaderCorePropertiesAMD, 1000185000,                                \

@@ -41,6 +41,8 @@ spirv_execution_mode(capabilities = [4466], 4461, 32);
 #define BITS_OF floatBitsToUint
 #define FROM_BITS uintBitsToFloat
 #define COUNT_BITS(x) bitCount(x)
+#define FROM_HALF(bits) unpackHalf2x16(bits).x
+#define TO_HALF(x) packHalf2x16(vec2(x, 0))
 
 #define LOAD(n, array, i, memory, at) LOAD_##n(array, i, memory, at)
 #define STORE(n, array, i, memory, at) STORE_##n(array, i, memory, at)
@@ -79,6 +81,18 @@ constexpr const char* matrices = R"(#extension GL_KHR_cooperative_matrix : requi
 #define STORE_MATRIX(matrix, memory, at, pitch) \
   coopMatStore(matrix, quads, memory##_first + (at) / 4u, pitch / 4u, LAYOUT_true)
 #define HALVES(x, y) uintBitsToFloat(packFloat2x16(f16vec2(x, y)))
+)";
+
+// SPIR-V's OpSDot, on bytes packed in a word.
+constexpr const char* packed_dots =
+    R"(spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6018, 6019],
+                  id = 4450) int packed_dot(int a, int b, spirv_literal int format);
+#define DOT_BYTES(a, b, c) (packed_dot(a, b, 0) + (c))
+)";
+constexpr const char* plain_dots = R"(int DOT_BYTES(int a, int b, int c) {
+  UNROLL for (int i = 0; i < 32; i += 8) c += bitfieldExtract(a, i, 8) * bitfieldExtract(b, i, 8);
+  return c;
+}
 )";
 
 constexpr const char* tickets = R"(shared bool is_last;
@@ -211,6 +225,7 @@ std::string dialect(const KernelParts& kernel, const Target& target) {
                                shares && parameter.written ? "Coherent" : "Plain");
   }
   for (const SharedArray& array : kernel.shared) source += shared_macros(array);
+  if (kernel.uses("DOT_BYTES")) source += target.byte_dots ? packed_dots : plain_dots;
   return text(source, shares ? tickets : "", mathematics, kernel.functions, "void main() {\n",
               with_indexing_macros(kernel.body), "}\n");
 }

@@ -36,7 +36,8 @@ Target target_for(const Physical& device) {
           .processor_shared_bytes = 2 * shared,
           .parameters = 256,
           .subgroup = shuffles ? subgroup : 1,
-          .cooperation = {matrix[0], matrix[1], matrix[2], device.later.subgroup}};
+          .cooperation = {matrix[0], matrix[1], matrix[2], device.later.subgroup},
+          .byte_dots = device.extensions.contains(dot_extension)};
 }
 
 class VulkanDriver : public Driver {

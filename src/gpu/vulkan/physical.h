@@ -23,6 +23,9 @@ struct MatrixNeeds {
   }
 };
 
+// A device that lists it has its feature.
+inline constexpr const char* dot_extension = "VK_KHR_shader_integer_dot_product";
+
 struct Physical {
   explicit Physical(Handle handle);
 

@@ -36,6 +36,11 @@ Queue::Queue(const Physical& physical) {
     extensions.insert(extensions.end(), MatrixNeeds::extensions.begin(),
                       MatrixNeeds::extensions.end());
   }
+  DotFeatures dots{.next = features.next, .dots = 1};
+  if (physical.extensions.contains(dot_extension)) {
+    features.next = &dots;
+    extensions.push_back(dot_extension);
+  }
   const NewDevice device{.next = &features,
                          .queue_count = 1,
                          .queues = &queue,
