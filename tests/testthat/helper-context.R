@@ -148,6 +148,9 @@ movement_cases <- function() {
       x[i, ids[j, k, l] + 1, k, l]
     }), x, ids),
     op_case(
+      "set_rows", cbind(rows[, 5], rows[, 2], rows[, 4]), rows[, 1:3], rows[, 4:5], array(c(2L, 0L))
+    ),
+    op_case(
       "get_rows_back", rows %*% outer(ids[1:5], 0:2, `==`), rows, array(ids[1:5]), rows[, 1:3]
     )
   )

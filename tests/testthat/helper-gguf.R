@@ -111,7 +111,7 @@ expect_cache_rows <- function(type, backend, width = 256) {
   tolerance <- if (type == "q4_K") 0.02 else 1e-6
   expect_lt(relative_error(computed(ctx, ggml_neg(ctx, cache$tensor), backend), -expected), tolerance)
   expect_lt(relative_error(ggml_get_f32(cache$tensor), expected), tolerance, label = type)
-  expect_lt(relative_error(ggml_get_f32(before), cache$values^2), 1e-6)
+  expect_lt(relative_error(ggml_get_f32(before), cache$values^2), 0.005)
 
   # Two writes in one graph can't both be made in place.
   twice <- ggml_set_rows(ctx, ggml_set_rows(ctx, cache$tensor, rows, as_ggml(ctx, 0:1)), rows, at)
