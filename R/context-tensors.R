@@ -17,6 +17,7 @@
 #' @param ne0,ne1,ne2,ne3,ne4 Extents.
 #' @param tensor A tensor.
 #' @param value A number.
+#' @param op An op's number, from 0.
 #' @return As described for each function.
 #' @examples
 #' ctx <- ggml_init()
@@ -60,6 +61,7 @@ define_context_page(
   get_next_tensor = c("ctx, tensor", "the one made next, or `NULL`."),
   "tensor_overhead graph_overhead" = c("", "the bytes that one takes besides its contents."),
   "type_name is_quantized" = c("type", "a type's name, and whether it is stored in blocks."),
+  "op_name op_symbol unary_op_name" = c("op", "the name or symbol of an op in ggml's numbering."),
   "type_size blck_size type_sizef" = c(
     "type", "bytes in a block, elements in a block, and bytes for each element."
   )

@@ -12,7 +12,7 @@
 #' @param extra_mb Megabytes to add.
 #' @param expr Code that uses `ctx`.
 #' @return Sizes are in bytes. `ggml_print_mem_status()` invisibly gives the `total`, `used` and
-#'   `free` bytes, and `ggml_print_objects()` lists a context's tensors.
+#'   `free` bytes. `ggml_print_objects()` lists a context's tensors, and `ggml_print_object()` one.
 #' @examples
 #' ggml_with_temp_ctx(2^20, {
 #'   ggml_new_tensor_2d(ctx, GGML_TYPE_F16, 100, 10)
@@ -69,6 +69,10 @@ ggml_print_mem_status <- function(ctx) {
 ggml_print_objects <- function(ctx) {
   writeLines(vapply(context_tensors(ctx), describe_ggml_tensor, ""))
 }
+
+#' @rdname ggml_estimate_memory
+#' @export
+ggml_print_object <- function(tensor) writeLines(describe_ggml_tensor(tensor))
 
 #' @rdname ggml_estimate_memory
 #' @export

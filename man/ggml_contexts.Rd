@@ -22,6 +22,9 @@
 \alias{ggml_graph_overhead}
 \alias{ggml_type_name}
 \alias{ggml_is_quantized}
+\alias{ggml_op_name}
+\alias{ggml_op_symbol}
+\alias{ggml_unary_op_name}
 \alias{ggml_type_size}
 \alias{ggml_blck_size}
 \alias{ggml_type_sizef}
@@ -82,6 +85,9 @@ ggml_tensor_overhead()
 ggml_graph_overhead()
 ggml_type_name(type)
 ggml_is_quantized(type)
+ggml_op_name(op)
+ggml_op_symbol(op)
+ggml_unary_op_name(op)
 ggml_type_size(type)
 ggml_blck_size(type)
 ggml_type_sizef(type)
@@ -137,6 +143,8 @@ GGML_TYPE_Q2_0
 \item{tensor}{A tensor.}
 
 \item{value}{A number.}
+
+\item{op}{An op's number, from 0.}
 }
 \value{
 As described for each function.
@@ -172,6 +180,7 @@ Tensors hold f32, f64, f16, bf16, i32 or quantised blocks, which any op reads as
 \item \code{ggml_get_next_tensor()}: the one made next, or \code{NULL}.
 \item \code{ggml_tensor_overhead()}, \code{ggml_graph_overhead()}: the bytes that one takes besides its contents.
 \item \code{ggml_type_name()}, \code{ggml_is_quantized()}: a type's name, and whether it is stored in blocks.
+\item \code{ggml_op_name()}, \code{ggml_op_symbol()}, \code{ggml_unary_op_name()}: the name or symbol of an op in ggml's numbering.
 \item \code{ggml_type_size()}, \code{ggml_blck_size()}, \code{ggml_type_sizef()}: bytes in a block, elements in a block, and bytes for each element.
 \item \code{ggml_free()}: frees a context with its tensors and graphs. Doing so twice is harmless.
 \item \code{ggml_reset()}: frees the tensors and graphs, and keeps the context.

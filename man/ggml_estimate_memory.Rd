@@ -7,6 +7,7 @@
 \alias{ggml_get_max_tensor_size}
 \alias{ggml_print_mem_status}
 \alias{ggml_print_objects}
+\alias{ggml_print_object}
 \alias{ggml_time_init}
 \alias{ggml_time_us}
 \alias{ggml_time_ms}
@@ -26,6 +27,8 @@ ggml_get_max_tensor_size(ctx)
 ggml_print_mem_status(ctx)
 
 ggml_print_objects(ctx)
+
+ggml_print_object(tensor)
 
 ggml_time_init()
 
@@ -53,10 +56,12 @@ ggml_version()
 \item{expr}{Code that uses \code{ctx}.}
 
 \item{ctx}{A context.}
+
+\item{tensor}{A tensor.}
 }
 \value{
 Sizes are in bytes. \code{ggml_print_mem_status()} invisibly gives the \code{total}, \code{used} and
-\code{free} bytes, and \code{ggml_print_objects()} lists a context's tensors.
+\code{free} bytes. \code{ggml_print_objects()} lists a context's tensors, and \code{ggml_print_object()} one.
 }
 \description{
 \code{ggml_estimate_memory()} gives the bytes that one tensor counts as. \code{ggml_init_auto()} makes a

@@ -1,4 +1,4 @@
-#include "context/custom.h"
+#include "capi/finder.h"
 #include "r/context_request.h"
 #include "r/hidden_memory.h"
 
@@ -22,31 +22,23 @@ const r::Handlers& context_handlers() {
   return handlers;
 }
 
-SEXP registration(int version, const char* name, ggml_custom_op_t kernel,
-                  kiln_custom_gradient_t gradient, void* userdata) {
+SEXP find_finder(int version, capi::Finder& finder) {
   BEGIN_CPP11
-  r::guarded([&] {
-    if (version != KILN_API_VERSION) {
-      fail(ErrorKind::argument, "A package was built for version ", version,
-           " of kiln's C interface, but this is version ", KILN_API_VERSION,
-           ". Install that package again.");
-    }
-    context::register_custom_op(name == nullptr ? "" : name, kernel, gradient, userdata);
-  });
+  finder = r::guarded([&] { return capi::finder_for(version); });
   END_CPP11
 }
 
-void register_from_package(int version, const char* name, ggml_custom_op_t kernel,
-                           kiln_custom_gradient_t gradient, void* userdata) {
-  registration(version, name, kernel, gradient, userdata);
+capi::Finder connect_package(int version) {
+  capi::Finder finder = nullptr;
+  find_finder(version, finder);
+  return finder;
 }
 
 }  // namespace
 
 [[cpp11::init]] void register_c_interface(DllInfo* dll) {
   static_cast<void>(dll);
-  R_RegisterCCallable("kiln", "kiln_register_custom_op",
-                      reinterpret_cast<DL_FUNC>(register_from_package));
+  R_RegisterCCallable("kiln", "kiln_connect", reinterpret_cast<DL_FUNC>(connect_package));
 }
 
 // Runs the call or records the op that ggml names "ggml_<name>".

@@ -1,63 +1,64 @@
-/* Custom ops for kiln's graphs, written in C or C++.
- *
- * Put `LinkingTo: kiln` and `Imports: kiln` in a package's DESCRIPTION, import from kiln in its
- * NAMESPACE, and register each kernel in R_init_<package>(). See vignette("custom-ops", "kiln"). */
+/* What kiln adds to ggml's interface: custom ops that have names and gradients, and ONNX models.
+ * Failures are reported as in ggml.h. See vignette("c-interface", "kiln"). */
 #ifndef KILN_H
 #define KILN_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "ggml.h"
 
-/* Changes whenever a structure or signature below does. */
-#define KILN_API_VERSION 1
-
-#define GGML_MAX_DIMS 4
-#define GGML_MAX_SRC 10
-
-enum ggml_type {
-  GGML_TYPE_F32 = 0,
-  GGML_TYPE_F16 = 1,
-  GGML_TYPE_I32 = 26,
-  GGML_TYPE_F64 = 28,
-  GGML_TYPE_BF16 = 30
-};
-
-/* A kernel's tensors are always contiguous, and last only for the call. */
-struct ggml_tensor {
-  enum ggml_type type;
-  int64_t ne[GGML_MAX_DIMS];             /* Extents, from the fastest axis. */
-  size_t nb[GGML_MAX_DIMS];              /* Strides in bytes. */
-  struct ggml_tensor* src[GGML_MAX_SRC]; /* The inputs, then null. Read only. */
-  void* data;
-};
-
-/* Computes share `ith` of `nth` of `dst`. It may run on any thread, so it must not call R. */
-/* NOLINTNEXTLINE(modernize-use-using) */
-typedef void (*ggml_custom_op_t)(struct ggml_tensor* dst, int ith, int nth, void* userdata);
-
-/* The same for the gradient of input number `input`, from 0. `dst` has that input's shape, and its
- * sources are the op's inputs followed by the gradient of the op's result. */
-/* NOLINTNEXTLINE(modernize-use-using) */
+/* NOLINTBEGIN */
+/* Like a ggml_custom_op_t, for the gradient of input number `input`, from 0. `dst` has that input's
+ * shape, and its sources are the op's inputs followed by the gradient of the op's result. */
 typedef void (*kiln_custom_gradient_t)(struct ggml_tensor* dst, int input, int ith, int nth,
                                        void* userdata);
 
-#ifndef KILN_WITHOUT_R
-#include <R_ext/Rdynload.h>
+/* Lets R's ggml_custom() and kiln_custom() call a kernel by name. A null `kernel` removes the op, as
+ * is needed before its code is unloaded. The names of the built-in ops can't be taken. */
+KILN_FUNCTION(bool, kiln_register_custom_op,
+              (const char* name, ggml_custom_op_t kernel, void* userdata), (name, kernel, userdata))
+KILN_FUNCTION(bool, kiln_register_custom_op_with_gradient,
+              (const char* name, ggml_custom_op_t kernel, kiln_custom_gradient_t gradient,
+               void* userdata), (name, kernel, gradient, userdata))
+KILN_FUNCTION(struct ggml_tensor*, kiln_custom,
+              (struct ggml_context* ctx, const char* name, enum ggml_type type, int n_dims,
+               const int64_t* ne, struct ggml_tensor** args, int n_args, int n_tasks),
+              (ctx, name, type, n_dims, ne, args, n_args, n_tasks))
 
-/* `gradient` may be null. A null `kernel` removes the op, as is needed before its code is unloaded.
- * If the package was built with another version of this header, this is an R error. */
-static inline void kiln_register_custom_op_with_gradient(const char* name, ggml_custom_op_t kernel,
-                                                         kiln_custom_gradient_t gradient,
-                                                         void* userdata) {
-  typedef void (*entry)(int, const char*, ggml_custom_op_t, kiln_custom_gradient_t, void*);
-  ((entry)(void (*)(void))R_GetCCallable("kiln", "kiln_register_custom_op"))(
-      KILN_API_VERSION, name, kernel, gradient, userdata);
-}
+/* Numbered as in ONNX, whose other types may occur too. One of under 8 bits takes a byte. */
+enum kiln_element {
+  KILN_F32 = 1, KILN_U8, KILN_I8, KILN_U16, KILN_I16, KILN_I32, KILN_I64, KILN_STRING, KILN_BOOL,
+  KILN_F16, KILN_F64, KILN_U32, KILN_U64, KILN_BF16 = 16
+};
 
-static inline void kiln_register_custom_op(const char* name, ggml_custom_op_t kernel,
-                                           void* userdata) {
-  kiln_register_custom_op_with_gradient(name, kernel, NULL, userdata);
-}
-#endif
+/* The last axis is the fastest. A string is a `const char*` to UTF-8. */
+struct kiln_array {
+  int type;
+  int rank;
+  const int64_t* shape;
+  const void* data;
+};
+
+/* `device` is as in R, such as "cpu", "gpu" or "cuda:1"; null means the CPU. Inputs and outputs must
+ * be tensors, and the operators that change case or match patterns are only in R. */
+struct kiln_onnx;
+KILN_FUNCTION(struct kiln_onnx*, kiln_onnx_load, (const char* path, const char* device),
+              (path, device))
+KILN_PROCEDURE(kiln_onnx_free, (struct kiln_onnx* model), (model))
+KILN_FUNCTION(int, kiln_onnx_n_inputs, (const struct kiln_onnx* model), (model))
+KILN_FUNCTION(int, kiln_onnx_n_outputs, (const struct kiln_onnx* model), (model))
+KILN_FUNCTION(const char*, kiln_onnx_input_name, (const struct kiln_onnx* model, int i), (model, i))
+KILN_FUNCTION(const char*, kiln_onnx_output_name, (const struct kiln_onnx* model, int i),
+              (model, i))
+/* What the model declares, with no data. An extent that may vary is -1, as is an unknown rank. */
+KILN_FUNCTION(bool, kiln_onnx_input,
+              (const struct kiln_onnx* model, int i, struct kiln_array* declared),
+              (model, i, declared))
+/* Takes every input, in order. */
+KILN_FUNCTION(bool, kiln_onnx_run,
+              (struct kiln_onnx* model, const struct kiln_array* inputs, int n_inputs),
+              (model, inputs, n_inputs))
+/* A result of the latest run, which lasts until the next. */
+KILN_FUNCTION(bool, kiln_onnx_output, (struct kiln_onnx* model, int i, struct kiln_array* result),
+              (model, i, result))
+/* NOLINTEND */
 
 #endif

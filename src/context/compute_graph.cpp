@@ -46,13 +46,14 @@ std::shared_ptr<ComputeGraph> ComputeGraph::make(Context& context) {
 }
 
 void ComputeGraph::expand(const TensorPtr& result) {
+  if (released_) require_live();
   placement_ = {};
   std::vector<std::pair<TensorPtr, int>> path;
   const auto visit = [&](const TensorPtr& tensor) {
     if (visited_.insert(tensor.get()).second) path.emplace_back(tensor, 0);
   };
-  visit(result);
   results_.push_back(result);
+  visit(results_.back());
   while (!path.empty()) {
     const TensorPtr tensor = path.back().first;
     if (const int next = path.back().second++; next < count(tensor->sources)) {
@@ -68,6 +69,28 @@ void ComputeGraph::require_live() const {
   if (released_) fail(ErrorKind::argument, "The graph's context has been freed or reset.");
   for (const TensorPtr& leaf : leaves_) leaf->require_live();
   for (const TensorPtr& node : nodes_) node->require_live();
+}
+
+const TensorPtr& ComputeGraph::node(Index number) const {
+  if (number < -count(nodes_) || number >= count(nodes_))
+    fail(ErrorKind::argument, "`i` is ", number, ", but the graph has ", count(nodes_), " nodes.");
+  return nodes_[number < 0 ? number + count(nodes_) : number];
+}
+
+TensorPtr ComputeGraph::tensor_named(std::string_view name) const {
+  for (const auto* group : {&leaves_, &nodes_}) {
+    for (const TensorPtr& tensor : *group) {
+      if (tensor->name == name) return tensor;
+    }
+  }
+  return nullptr;
+}
+
+TensorPtr ComputeGraph::gradient_of(const TensorPtr& parameter) const {
+  for (const auto& [known, gradient] : gradients) {
+    if (known == parameter) return gradient;
+  }
+  return nullptr;
 }
 
 std::vector<Segment>& ComputeGraph::split(const Placement& placement) {

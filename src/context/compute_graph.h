@@ -26,6 +26,11 @@ class ComputeGraph {
   const std::vector<TensorPtr>& nodes() const { return nodes_; }
   const std::vector<TensorPtr>& leaves() const { return leaves_; }
   const std::vector<TensorPtr>& results() const { return results_; }
+  // A negative number counts from the end.
+  const TensorPtr& node(Index number) const;
+  // Both give null if there is none.
+  TensorPtr tensor_named(std::string_view name) const;
+  TensorPtr gradient_of(const TensorPtr& parameter) const;
 
   // The same segments are given until the graph or the placement changes.
   std::vector<Segment>& split(const Placement& placement);

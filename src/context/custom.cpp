@@ -11,7 +11,7 @@ namespace kiln::context {
 namespace {
 
 struct CustomOp {
-  ggml_custom_op_t kernel;
+  ggml_custom_op_t kernel = nullptr;
   kiln_custom_gradient_t gradient = nullptr;
   void* userdata = nullptr;
   // For a built-in kernel: refuses what it can't take, given the result's type.
@@ -101,7 +101,9 @@ const CustomOp& registered(const std::string& name) {
 }
 
 ggml_tensor described(const TensorType& type, void* data) {
-  ggml_tensor tensor{static_cast<ggml_type>(type_record(type.dtype).code), {}, {}, {}, data};
+  ggml_tensor tensor{};
+  tensor.type = static_cast<ggml_type>(type_record(type.dtype).code);
+  tensor.data = data;
   const Shape ne = reversed(type.shape);
   std::ranges::copy(ne, tensor.ne);
   std::ranges::copy(dense_nb(ne, type.dtype), tensor.nb);
@@ -109,7 +111,9 @@ ggml_tensor described(const TensorType& type, void* data) {
 }
 
 struct CustomNode {
+  // A registered name, or else the op itself.
   std::string name;
+  std::optional<CustomOp> own;
   int tasks;
   bool in_place;
   // The input whose gradient it gives, or -1 for the op itself.
@@ -117,7 +121,7 @@ struct CustomNode {
 
   // Programs outlive registrations, so the kernel is looked up on each run.
   void run(const std::vector<TensorType>& types, void* const* data) const {
-    const CustomOp& op = registered(name);
+    const CustomOp& op = own ? *own : registered(name);
     if (input >= 0 && op.gradient == nullptr) {
       fail(ErrorKind::argument, "The custom op \"", name, "\" has no gradient.");
     }
@@ -148,8 +152,8 @@ struct CustomNode {
                  operands.push_back(g);
                  for (int i = 0; i < count(parts); ++i) {
                    if (!is_float(operands[i].dtype())) continue;
-                   parts[i] = CustomNode{name, tasks, false, i}.add(*g.graph, operands,
-                                                                    operands[i].type());
+                   parts[i] = CustomNode{name, own, tasks, false, i}.add(*g.graph, operands,
+                                                                         operands[i].type());
                  }
                  return parts;
                }};
@@ -159,8 +163,12 @@ struct CustomNode {
 };
 
 Value custom(Call& call, bool in_place) {
-  const std::string& name = call.settings.word("name");
-  const CustomOp& op = registered(name);
+  std::optional<CustomOp> own;
+  if (call.has("kernel"))
+    std::memcpy(static_cast<void*>(&own.emplace()), call.settings.word("kernel").data(),
+                sizeof *own);
+  const std::string name = own ? "unnamed" : call.settings.word("name");
+  const CustomOp& op = own ? *own : registered(name);
   const int tasks = call.whole("n_tasks", -1);
   if (tasks == 0) fail(ErrorKind::argument, "`n_tasks` must be positive, or GGML_N_TASKS_MAX.");
   if (count(call.sources) >= GGML_MAX_SRC)
@@ -175,7 +183,7 @@ Value custom(Call& call, bool in_place) {
       count(type.shape) == 4 && std::ranges::all_of(inputs, [](Value x) { return x.rank() == 4; }),
       "A custom op takes at most four axes");
   if (op.check != nullptr) op.check(call, type);
-  return CustomNode{name, tasks, in_place}.add(call.graph, inputs, type);
+  return CustomNode{name, own, tasks, in_place}.add(call.graph, inputs, type);
 }
 
 }  // namespace
@@ -193,6 +201,11 @@ std::vector<std::string> custom_op_names() {
   std::vector<std::string> names;
   for (const auto& entry : registry()) names.push_back(entry.first);
   return names;
+}
+
+Settings unnamed_custom_op(ggml_custom_op_t kernel, void* userdata) {
+  const CustomOp op{kernel, nullptr, userdata};
+  return Settings().set_word("kernel", {reinterpret_cast<const char*>(&op), sizeof op});
 }
 
 void define_custom_ops(Operations& table) {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#define KILN_WITHOUT_R
-#include "../inst/include/kiln.h"
+#include "context/public_types.h"
+#include "train/settings.h"
 
 namespace kiln::context {
 
@@ -13,5 +13,7 @@ namespace kiln::context {
 void register_custom_op(const std::string& name, ggml_custom_op_t kernel,
                         kiln_custom_gradient_t gradient, void* userdata);
 std::vector<std::string> custom_op_names();
+// The setting that gives a custom op this kernel, in place of a `name`.
+Settings unnamed_custom_op(ggml_custom_op_t kernel, void* userdata);
 
 }  // namespace kiln::context

@@ -184,6 +184,10 @@ void define_movement(Operations& table) {
   define_views(table);
   for (const char* name : {"dup", "cont"})
     define_move(table, name, [](Call&, Value a) { return a; });
+  define(table, "cast", [](Call& call) {
+    call.result_dtype = call.dtype("type");
+    return call.stored("a");
+  });
   table["cpy"] = {"cpy",
                   [](Call& call) {
                     call.require(call.tensor("a")->elements() == call.tensor("b")->elements(),

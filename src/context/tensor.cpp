@@ -173,6 +173,14 @@ Shape Tensor::stored_nb() const {
   return stored;
 }
 
+void Tensor::make_parameter() {
+  if (operation != nullptr)
+    fail(ErrorKind::argument, "A parameter can't be an op's result or a view.");
+  if (!is_float(dtype())) fail(ErrorKind::type, "A parameter must hold floats, not i32.");
+  if (storage->blocks) fail(ErrorKind::type, "A parameter can't be quantised.");
+  is_param = true;
+}
+
 Index Tensor::span_bytes() const {
   if (elements() == 0) return 0;
   Index bytes = size_of(dtype());

@@ -135,6 +135,8 @@ struct Tensor {
 
   // Throws if it, or the tensor that it views, has been freed.
   void require_live() const;
+  // Throws unless it is a leaf of floats.
+  void make_parameter();
   DType dtype() const { return storage->elements.dtype; }
   // As ggml gives them, which for blocks differs from `dtype()` and `nb`.
   const TypeRecord& stored_type() const;

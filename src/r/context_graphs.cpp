@@ -1,6 +1,4 @@
 // The ggml API's calls on graphs: building, inspecting, placing, computing and training.
-#include <chrono>
-
 #include "context/access.h"
 #include "context/custom.h"
 #include "context/minimize.h"
@@ -55,24 +53,13 @@ void add_structure_handlers(Handlers& handlers) {
   KILN_HANDLER("graph_overhead") { return real_scalar(sizeof(ComputeGraph)); };
   KILN_HANDLER("graph_n_nodes") { return cpp11::as_sexp(count(request.graph().nodes())); };
   KILN_HANDLER("graph_node") {
-    const auto& nodes = request.graph().nodes();
-    const Index i = request.given().whole("i", -count(nodes), count(nodes) - 1);
-    return tensor_handle(nodes[i < 0 ? i + count(nodes) : i]);
+    return tensor_handle(request.graph().node(request.given().whole("i", -INT32_MAX)));
   };
   KILN_HANDLER("graph_get_tensor") {
-    const std::string& name = request.string("name");
-    for (const auto* group : {&request.graph().leaves(), &request.graph().nodes()}) {
-      for (const TensorPtr& tensor : *group) {
-        if (tensor->name == name) return tensor_handle(tensor);
-      }
-    }
-    return R_NilValue;
+    return tensor_handle(request.graph().tensor_named(request.string("name")));
   };
   KILN_HANDLER("custom_ops") { return cpp11::as_sexp(context::custom_op_names()); };
-  KILN_HANDLER("time_us") {
-    static const auto start = std::chrono::steady_clock::now();
-    return real_scalar((std::chrono::steady_clock::now() - start) / std::chrono::microseconds(1));
-  };
+  KILN_HANDLER("time_us") { return real_scalar(ggml_time_us()); };
 }
 
 void add_compute_handlers(Handlers& handlers) {
@@ -119,9 +106,8 @@ void add_gradient_handlers(Handlers& handlers) {
     return context_handle(context::build_backward(request.context(), request.graph()), "graph");
   };
   KILN_HANDLER("graph_get_grad") {
-    for (const auto& [parameter, gradient] : request.graph().gradients) {
-      if (parameter == request.pointer("tensor")) return tensor_handle(gradient);
-    }
+    if (const TensorPtr gradient = request.graph().gradient_of(request.pointer("tensor")))
+      return tensor_handle(gradient);
     fail(ErrorKind::argument,
          "`tensor` must be a parameter of a graph from `ggml_build_backward()`.");
   };

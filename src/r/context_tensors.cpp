@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "context/access.h"
+#include "context/op_names.h"
 #include "r/context_request.h"
 
 namespace kiln::r {
@@ -135,12 +136,7 @@ void add_property_handlers(Handlers& handlers) {
     return cpp11::as_sexp(context::divides(context::reversed(request.tensor("a").ne),
                                            context::reversed(request.tensor("b").ne)));
   };
-  KILN_HANDLER("op_desc") {
-    const context::Operation* operation = request.tensor().operation;
-    std::string name = operation == nullptr ? "none" : operation->name;
-    for (char& letter : name) letter = static_cast<char>(std::toupper(letter));
-    return cpp11::as_sexp(name);
-  };
+  KILN_HANDLER("op_desc") { return cpp11::as_sexp(context::op_description(request.tensor())); };
   KILN_HANDLER("get_name") { return cpp11::as_sexp(request.tensor().name); };
   KILN_HANDLER("set_name") {
     request.tensor().name = request.string("name");
@@ -156,12 +152,7 @@ void add_property_handlers(Handlers& handlers) {
     return request.sexp("tensor");
   };
   KILN_HANDLER("set_param") {
-    Tensor& x = request.tensor();
-    if (x.operation != nullptr)
-      fail(ErrorKind::argument, "A parameter can't be an op's result or a view.");
-    if (!is_float(x.dtype())) fail(ErrorKind::type, "A parameter must hold floats, not i32.");
-    if (x.storage->blocks) fail(ErrorKind::type, "A parameter can't be quantised.");
-    x.is_param = true;
+    request.tensor().make_parameter();
     return request.sexp("tensor");
   };
 }
@@ -169,6 +160,13 @@ void add_property_handlers(Handlers& handlers) {
 void add_type_handlers(Handlers& handlers) {
   static constexpr auto record = [](const Request& request) {
     return context::type_record(request.given().whole("type"));
+  };
+  KILN_HANDLER("op_name") { return cpp11::as_sexp(context::op_name(request.given().whole("op"))); };
+  KILN_HANDLER("op_symbol") {
+    return cpp11::as_sexp(context::op_symbol(request.given().whole("op")));
+  };
+  KILN_HANDLER("unary_op_name") {
+    return cpp11::as_sexp(context::unary_op_name(request.given().whole("op")));
   };
   KILN_HANDLER("type_name") { return cpp11::as_sexp(record(request).name); };
   KILN_HANDLER("type_size") { return real_scalar(record(request).block_bytes); };
