@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.20)
-project(kiln LANGUAGES CXX)
+file(STRINGS DESCRIPTION version REGEX "^Version: ")
+string(REPLACE "Version: " "" version "${version}")
+project(kiln VERSION ${version} LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -18,10 +20,37 @@ if(KILN_R_OBJECTS)
   list(TRANSFORM engine_sources REPLACE "cpp$" "o")
 endif()
 add_library(kiln ${engine_sources})
-set_target_properties(kiln PROPERTIES LINKER_LANGUAGE CXX)
-target_include_directories(kiln PUBLIC src)
+add_library(kiln::kiln ALIAS kiln)
+include(GNUInstallDirs)
+# A program built for another version of the headers then fails to load.
+file(STRINGS inst/include/kiln-linkage.h api_version REGEX "^#define KILN_API_VERSION")
+string(REGEX MATCH "[0-9]+$" api_version "${api_version}")
+set_target_properties(kiln PROPERTIES
+  LINKER_LANGUAGE CXX POSITION_INDEPENDENT_CODE ON SOVERSION ${api_version})
+target_include_directories(kiln PUBLIC
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src;${PROJECT_SOURCE_DIR}/inst/include>"
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/kiln>)
+target_compile_definitions(kiln INTERFACE KILN_WITHOUT_R)
 target_link_libraries(kiln PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+# A C program's linker adds neither C++'s library nor the mathematical one.
+set(runtime ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})
+list(FILTER runtime INCLUDE REGEX "^(stdc\\+\\+|c\\+\\+|m)$")
+target_link_libraries(kiln PRIVATE ${runtime})
 target_compile_options(kiln PRIVATE -Wall -Wextra -Wpedantic)
+
+include(CMakePackageConfigHelpers)
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/kiln)
+install(TARGETS kiln EXPORT kiln)
+install(DIRECTORY inst/include/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/kiln)
+install(EXPORT kiln NAMESPACE kiln:: FILE kiln-targets.cmake DESTINATION ${package_folder})
+file(WRITE ${PROJECT_BINARY_DIR}/kiln-config.cmake [[
+include(CMakeFindDependencyMacro)
+find_dependency(Threads)
+include(${CMAKE_CURRENT_LIST_DIR}/kiln-targets.cmake)
+]])
+write_basic_package_version_file(kiln-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/kiln-config.cmake ${PROJECT_BINARY_DIR}/kiln-config-version.cmake
+  DESTINATION ${package_folder})
 
 if(KILN_TESTS)
   find_path(doctest_include doctest.h PATHS /usr/include PATH_SUFFIXES doctest REQUIRED)

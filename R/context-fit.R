@@ -10,7 +10,8 @@
 #' @param loss_type,optimizer [Constants][ggml_opt_loss_type_mean].
 #' @param nepoch The most epochs to run.
 #' @param nbatch_logical The samples in one update. It is rounded down to a whole number of the
-#'   batches that `inputs` holds, and at least one.
+#'   batches that `inputs` holds, and at least one. With the loss that is a sum, a short last
+#'   update is scaled up to that size.
 #' @param val_split The share of samples to hold out.
 #' @param callbacks As for [ggml_fit()], except those that save or restore a model. The learning
 #'   rate is 0.001 until one calls [ggml_opt_set_lr()].

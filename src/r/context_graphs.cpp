@@ -86,6 +86,7 @@ void add_compute_handlers(Handlers& handlers) {
     return cpp11::as_sexp(
         context::supports(find_device(request.string("device")), request.tensor("op")));
   };
+  KILN_HANDLER("held_bytes") { return real_scalar(context::held_bytes()); };
   KILN_HANDLER("programs_compiled") { return real_scalar(context::programs_compiled()); };
 }
 

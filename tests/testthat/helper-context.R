@@ -359,3 +359,26 @@ failing_cases <- function(cases, backend, permuted, suffix = "") {
   }, "")
   outcomes[nzchar(outcomes)]
 }
+
+op_pages <- c("arithmetic", "views", "attention", "images")
+
+# Writes a row of a cache at each step, and attends to the rows so far with a new graph each time.
+expect_cached_attention <- function(backend, type = GGML_TYPE_F32, steps = 6) {
+  rows <- round(random_array(3, steps) * 8) / 8
+  cache <- ggml_new_tensor_2d(local_context(), type, 4, steps)
+  width <- ggml_element_size(cache)
+  for (step in seq_len(steps)) {
+    if (step == 2) compiled <- context_call("programs_compiled")
+    ctx <- local_context()
+    row <- as_ggml(ctx, rows[, step])
+    place <- ggml_view_1d(ctx, cache, 3, (step - 1) * 4 * width)
+    graph <- ggml_build_forward(ctx, ggml_cpy(ctx, row, place))
+    scores <- ggml_mul_mat(ctx, ggml_view_2d(ctx, cache, 3, steps, 4 * width), row)
+    weights <- ggml_soft_max(ctx, ggml_diag_mask_inf(ctx, scores, step - 1))
+    ggml_backend_graph_compute(backend, ggml_build_forward_expand(graph, weights))
+    expected <- row_softmax(crossprod(rows[, seq_len(step)], rows[, step]))
+    expect_close(ggml_get_f32(weights), c(expected, numeric(steps - step)))
+  }
+  testthat::expect_identical(context_call("programs_compiled"), compiled)
+  testthat::expect_equal(ggml_get_f32(cache), c(rbind(rows, 0)))
+}

@@ -133,9 +133,27 @@ test_that("a package registers a custom op with a gradient", {
   expect_equal(
     c(ggml_get_f32(y), ggml_get_f32(ggml_graph_get_grad(backward, x))), c(1, 8, 27, 3, 12, 27)
   )
+  sum_of_cubes <- getExportedValue("cube", "sum_of_cubes")
+  expect_equal(sum_of_cubes(1:3), 36)
+  expect_error(sum_of_cubes(NULL), "at least 1")
   unloadNamespace("cube")
   expect_false("cube" %in% ggml_custom_ops())
   expect_kiln_error(ggml_graph_compute(ctx, backward), "argument", "cube")
+})
+
+test_that("a package built with other headers gives an error when it loads", {
+  skip_on_cran()
+  folder <- withr::local_tempdir()
+  file.copy(dir(system.file("include", package = "kiln"), full.names = TRUE), folder)
+  code <- c("#include <kiln.h>", "void R_init_stale(DllInfo* dll) { ggml_time_us(); }")
+  writeLines(code, file.path(folder, "stale.c"))
+  header <- file.path(folder, "kiln-linkage.h")
+  writeLines(sub("(define KILN_API_VERSION) .*", "\\1 0", readLines(header)), header)
+  flags <- c(callr::rcmd_safe_env(), PKG_CPPFLAGS = "-I.")
+  callr::rcmd("SHLIB", "stale.c", wd = folder, env = flags, fail_on_status = TRUE)
+  library <- file.path(folder, paste0("stale", .Platform$dynlib.ext))
+  expect_kiln_error(dyn.load(library), "argument", "built for version 0")
+  dyn.unload(library)
 })
 
 test_that("back ends, buffers and schedulers work on the CPU", {

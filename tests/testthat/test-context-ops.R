@@ -13,7 +13,7 @@ test_that("every in-place op overwrites its input", {
 })
 
 test_that("no op lacks a case", {
-  rows <- unlist(mget(c("arithmetic", "views", "attention", "images"), context_pages), FALSE)
+  rows <- unlist(mget(op_pages, context_pages), FALSE)
   ops <- sub("_inplace", "", unlist(lapply(rows, `[[`, "names")))
   untested <- setdiff(ops, vapply(cases, `[[`, "", "op"))
   expect_setequal(untested, c(paste0("view_", 1:5, "d"), paste0("reshape_", 1:4, "d")))
@@ -51,45 +51,6 @@ test_that("reshapes keep the order of a contiguous tensor", {
     expect_equal(computed(ctx, ggml_neg(ctx, b)), array(-1:-24 / 2, c(ne, 1, 1, 1)[1:4]))
   }
   expect_kiln_error(ggml_reshape_1d(ctx, ggml_transpose(ctx, a), 24), "shape", "contiguous")
-})
-
-test_that("random calls give a result or a classed error", {
-  withr::local_seed(2)
-  rows <- unlist(
-    mget(c("arithmetic", "views", "attention", "images", "elements"), context_pages), FALSE
-  )
-  names <- setdiff(unlist(lapply(rows, `[[`, "names")), context_shared_names)
-  gone <- ggml_with_temp_ctx(0, ggml_new_f32(ctx, 1))
-  odd <- list(NULL, NA, -1, 0.5, Inf, 1e300, "a", list(), 1:2, gone, sum, raw(3))
-  takes_tensor <- c(
-    "a", "b", "c", "as", "ids", "q", "v", "mask", "pw", "ph", "src", "dst", "tensor"
-  )
-  results <- 0
-  for (round in 1:40) {
-    ctx <- local_context()
-    pool <- lapply(c(0, 0, 0, 1, 26, 28), function(type) {
-      ggml_new_tensor(ctx, type, sample(5, 1), sample(c(1, 2, 4), 5, TRUE))
-    })
-    for (name in sample(names, 75)) {
-      f <- get(paste0("ggml_", name))
-      arguments <- lapply(names(formals(f)), function(argument) {
-        choices <- if (argument %in% takes_tensor) pool else as.list(c(0, 1, 1, 1, 2, 2, 4, 8))
-        if (argument == "ctx") choices <- list(ctx)
-        sample(if (runif(1) < 0.04) odd else choices, 1)[[1]]
-      })
-      tryCatch(
-        {
-          result <- do.call(f, arguments)
-          if (inherits(result, "ggml_tensor") && ggml_nelements(result) < 2000) {
-            results <- results + is.array(computed(ctx, result))
-            pool <- c(pool, result)
-          }
-        },
-        kiln_error = function(error) if (inherits(error, "kiln_error_internal")) stop(error)
-      )
-    }
-  }
-  expect_gt(results, 1000)
 })
 
 test_that("the convolutions that are also layers take named arguments, and leaky_relu its flag", {

@@ -37,3 +37,13 @@ test_that("devices are listed", {
   expect_identical(ggml_backend_dev_type(ggml_backend_dev_get(0)), ggml_backend_device_type_cpu())
   expect_identical(ggml_backend_name(ggml_backend_init_by_type(0)), "CPU")
 })
+
+test_that("a cache is written and read at any offset with no new program on a GPU", {
+  withr::local_seed(1)
+  on_gpu(expect_cached_attention(backend, steps = 3))
+})
+
+test_that("the optimiser and a fit follow the gradient on a GPU", {
+  withr::local_seed(1)
+  on_gpu(expect_one_update(ggml_opt_loss_type_cross_entropy(), backend))
+})
