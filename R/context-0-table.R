@@ -13,7 +13,7 @@ define_context_page <- function(page, ..., quiet = FALSE, home = parent.frame())
     formals <- str2lang(paste0("function(", rows[[label]][1L], ") NULL"))[[2L]]
     arguments <- as.call(c(quote(list), sapply(names(formals), as.name, simplify = FALSE)))
     for (name in names) {
-      body <- call("cpp_context_call", name, arguments)
+      body <- call(".Call", quote(`_kiln_cpp_context_call`), name, arguments)
       wrapper <- call("function", formals, if (quiet) call("invisible", body) else body)
       prefix <- if (name %in% context_shared_names) "op_" else "ggml_"
       home[[paste0(prefix, name)]] <- eval(wrapper, home)

@@ -41,6 +41,9 @@ define_context_page(
   graph_reset = c("graph", "sets its gradients to zero.")
 )
 
+# The table gives its help and its export, but it has an entry point of its own.
+ggml_graph_compute <- function(ctx, graph) invisible(.Call(`_kiln_cpp_graph_compute`, ctx, graph))
+
 with_threads <- function(n_threads, code) {
   if (n_threads > 0L) {
     before <- ggml_get_n_threads()

@@ -16,6 +16,10 @@ cpp_run <- function(handle, inputs) {
   .Call(`_kiln_cpp_run`, handle, inputs)
 }
 
+cpp_graph_compute <- function(ctx, graph) {
+  invisible(.Call(`_kiln_cpp_graph_compute`, ctx, graph))
+}
+
 cpp_context_call <- function(name, arguments) {
   .Call(`_kiln_cpp_context_call`, name, arguments)
 }

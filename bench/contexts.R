@@ -7,7 +7,6 @@ measure <- function(package, pattern) {
   suppressPackageStartupMessages(library(package, character.only = TRUE))
   source("bench/measure.R")
   source("bench/context-cases.R")
-  ggml_set_n_threads(2L)
   microseconds <- function(f) {
     for (i in 1:3) f()
     calls <- ceiling(0.01 / (seconds(f()) + 1e-6))
@@ -21,7 +20,11 @@ measure <- function(package, pattern) {
       ctx <- ggml_init(4e8)
       result <- all[[name]](ctx, size)
       graph <- ggml_build_forward_expand(ctx, result)
-      time <- microseconds(function() ggml_graph_compute(ctx, graph))
+      # ggmlR's threads cost more than they save on small work, so it has its better count.
+      time <- min(vapply(if (package == "kiln") 2L else 2:1, function(threads) {
+        ggml_set_n_threads(threads)
+        microseconds(function() ggml_graph_compute(ctx, graph))
+      }, 0))
       read <- if (ggml_tensor_type(result) == GGML_TYPE_I32) ggml_get_i32 else ggml_get_f32
       found[[paste(name, c("small", "large")[size])]] <- list(time = time, values = read(result))
       ggml_free(ctx)

@@ -34,6 +34,14 @@ extern "C" SEXP _kiln_cpp_run(SEXP handle, SEXP inputs) {
   END_CPP11
 }
 // entry_context.cpp
+void cpp_graph_compute(SEXP ctx, SEXP graph);
+extern "C" SEXP _kiln_cpp_graph_compute(SEXP ctx, SEXP graph) {
+  BEGIN_CPP11
+    cpp_graph_compute(cpp11::as_cpp<cpp11::decay_t<SEXP>>(ctx), cpp11::as_cpp<cpp11::decay_t<SEXP>>(graph));
+    return R_NilValue;
+  END_CPP11
+}
+// entry_context.cpp
 SEXP cpp_context_call(SEXP name, SEXP arguments);
 extern "C" SEXP _kiln_cpp_context_call(SEXP name, SEXP arguments) {
   BEGIN_CPP11
@@ -506,6 +514,7 @@ static const R_CallMethodDef CallEntries[] = {
     {"_kiln_cpp_gguf_tokenize",      (DL_FUNC) &_kiln_cpp_gguf_tokenize,      6},
     {"_kiln_cpp_gguf_word_rule",     (DL_FUNC) &_kiln_cpp_gguf_word_rule,     1},
     {"_kiln_cpp_gpu_memory",         (DL_FUNC) &_kiln_cpp_gpu_memory,         1},
+    {"_kiln_cpp_graph_compute",      (DL_FUNC) &_kiln_cpp_graph_compute,      2},
     {"_kiln_cpp_host_memory",        (DL_FUNC) &_kiln_cpp_host_memory,        0},
     {"_kiln_cpp_id",                 (DL_FUNC) &_kiln_cpp_id,                 1},
     {"_kiln_cpp_infer",              (DL_FUNC) &_kiln_cpp_infer,              4},

@@ -1,4 +1,6 @@
 #include "capi/finder.h"
+#include "core/interrupt.h"
+#include "cpu/cpu_device.h"
 #include "r/context_request.h"
 #include "r/hidden_memory.h"
 
@@ -39,6 +41,18 @@ capi::Finder connect_package(int version) {
 [[cpp11::init]] void register_c_interface(DllInfo* dll) {
   static_cast<void>(dll);
   R_RegisterCCallable("kiln", "kiln_connect", reinterpret_cast<DL_FUNC>(connect_package));
+}
+
+// Apart from the other calls, because a small graph takes less time than sorting arguments does.
+[[cpp11::register]] void cpp_graph_compute(SEXP ctx, SEXP graph) {
+  r::guarded([&] {
+    static const auto* const on_cpu = new context::Placement{{&cpu_device()}};
+    in_contexts.make_room(context::held_bytes());
+    r::Request::contents(ctx, "ctx", "context");
+    const ScopedInterrupts interrupts(cpp11::check_user_interrupt);
+    static_cast<context::ComputeGraph*>(r::Request::contents(graph, "graph", "graph").get())
+        ->compute(*on_cpu);
+  });
 }
 
 // Runs the call or records the op that ggml names "ggml_<name>".

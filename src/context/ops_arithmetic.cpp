@@ -1,8 +1,8 @@
 // Elementwise functions, gated units, reductions, norms, sorting and matrix products.
 #include <cmath>
-#include <numeric>
 
 #include "context/packed.h"
+#include "context/sorting.h"
 #include "graph/autodiff.h"
 
 namespace kiln::context {
@@ -158,34 +158,9 @@ void define_norms(Operations& table) {
   define_like_a(table, "group_norm", group_norm);
 }
 
-// The positions of each row's first `kept` elements in order. Ties keep their order; NaN is last.
-template <class Number>
-void sort_rows(const void* input, void* output, Index rows, Index width, Index kept, bool falling) {
-  std::vector<std::int32_t> order(width);
-  for (Index row = 0; row < rows; ++row) {
-    const Number* x = static_cast<const Number*>(input) + row * width;
-    const auto before = [&](int i, int j) {
-      if (std::isnan(x[i]) != std::isnan(x[j])) return std::isnan(x[j]);
-      return x[i] < x[j] ? !falling : (x[j] < x[i] ? falling : i < j);
-    };
-    std::iota(order.begin(), order.end(), 0);
-    std::nth_element(order.begin(), order.begin() + kept, order.end(), before);
-    std::sort(order.begin(), order.begin() + kept, before);
-    std::copy_n(order.begin(), kept, static_cast<std::int32_t*>(output) + row * kept);
-  }
-}
-
-Value sorted_positions(const Call& call, Index kept, bool falling) {
-  const Value a = call.floats("a");
-  Shape shape = a.shape();
-  const Index width = std::exchange(shape.back(), kept);
-  call.require(width <= INT32_MAX, "Rows are too long to sort");
-  const Index rows = element_count(shape) / kept;
-  const auto sort = a.dtype() == DType::f64 ? sort_rows<double> : sort_rows<float>;
-  const auto run = [=](void* const* data, Solver*) {
-    sort(data[0], data[1], rows, width, kept, falling);
-  };
-  return foreign({run, {}}, {a}, {DType::i32, shape});
+Value sortable_rows(const Call& call) {
+  call.require(call.tensor("a")->ne[0] <= INT32_MAX, "Rows are too long to sort");
+  return call.floats("a");
 }
 
 void define_reductions(Operations& table) {
@@ -206,10 +181,10 @@ void define_reductions(Operations& table) {
     return cast(sum_all(equal(a, cast(call.stored("b"), DType::f64))), DType::i32);
   });
   define(table, "argsort", [](Call& call) {
-    return sorted_positions(call, call.tensor("a")->ne[0], call.flag("order"));
+    return sorted_positions(sortable_rows(call), call.tensor("a")->ne[0], call.flag("order"));
   });
   define(table, "top_k", [](Call& call) {
-    return sorted_positions(call, call.whole("k", 1, call.tensor("a")->ne[0]), true);
+    return sorted_positions(sortable_rows(call), call.whole("k", 1, call.tensor("a")->ne[0]), true);
   });
 }
 

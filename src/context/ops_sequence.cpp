@@ -144,7 +144,15 @@ double rope_magnitude(const Call& call) {
   return call.number("attn_factor") * (1 + growth);
 }
 
-// As [tokens, 1, pairs].
+// Gives both elements of each pair its value, along the last axis.
+Value for_both(Value by_pair, Index mode) {
+  const Index pairs = by_pair.extent(0);
+  const Shape both = mode == adjacent ? Shape{pairs, 2} : Shape{2, pairs};
+  return reshape(broadcast(mode == adjacent ? reshape(by_pair, {pairs, 1}) : by_pair, both),
+                 {2 * pairs});
+}
+
+// As [tokens, 1, elements], and negative for the first element of each pair.
 Value rope_angles(const Call& call, Index mode, Index pairs, Value a) {
   const Index tokens = a.extent(1);
   const Index streams = mode < sectioned ? 1 : 4;
@@ -155,16 +163,35 @@ Value rope_angles(const Call& call, Index mode, Index pairs, Value a) {
   const std::vector<double> rates = rope_rates(call, layout, call.number("n_dims"));
   Value angles;
   for (int stream = 0; stream < streams; ++stream) {
-    std::vector<double> own = rates;
-    for (int i = 0; i < count(own); ++i) own[i] *= layout[i].stream == stream ? 1 : 0;
+    std::vector<double> own(2 * pairs, 0);
+    for (Index i = 0; i < pairs; ++i) {
+      if (layout[i].stream != stream) continue;
+      own[mode == adjacent ? 2 * i : i] = -rates[i];
+      own[mode == adjacent ? 2 * i + 1 : pairs + i] = rates[i];
+    }
     const Value part = slice(reshape(places, {streams, tokens, 1, 1}), 0, stream, 1) *
-                       literal(call.graph, own, {a.dtype(), {pairs}});
+                       literal(call.graph, own, {a.dtype(), {2 * pairs}});
     angles = angles ? angles + part : part;
   }
   if (!call.has("c")) return angles;
   const Index factors = call.tensor("c")->elements();
   call.require(factors >= pairs, "`c` needs a factor for each pair");
-  return angles / slice(reshape(call.floats("c"), {factors}), 0, 0, pairs);
+  return angles / for_both(slice(reshape(call.floats("c"), {factors}), 0, 0, pairs), mode);
+}
+
+// For each element, the other of its pair. Neighbours come from two shifted views, because rows
+// with a stride of two are slow.
+Value partners(Value x, Index mode) {
+  const Index width = x.extent(3);
+  if (mode != adjacent)
+    return concat({slice(x, 3, width / 2, width / 2), slice(x, 3, 0, width / 2)}, 3);
+  std::vector<double> is_first(width, 0);
+  for (Index i = 0; i < width; i += 2) is_first[i] = 1;
+  const Index size = element_count(x.shape());
+  const Value padded = pad(reshape(x, {size}), {1}, {1});
+  return select(literal(*x.graph, is_first, {x.dtype(), {width}}),
+                reshape(slice(padded, 0, 2, size), x.shape()),
+                reshape(slice(padded, 0, 0, size), x.shape()));
 }
 
 // Rotary embedding (Su et al. 2021). A `direction` of -1 turns the other way.
@@ -185,16 +212,7 @@ Value rope(Call& call, double direction) {
   const Value cosine = cos(angles) * rope_magnitude(call);
   const Value sine = sin(angles) * (direction * rope_magnitude(call));
   const Value turning = slice(a, 3, 0, 2 * pairs);
-  const Shape half{a.extent(0), a.extent(1), a.extent(2), pairs};
-  Shape split = half;
-  const int axis = mode == adjacent ? 4 : 3;
-  split.insert(split.begin() + axis, 2);
-  const Value x = reshape(slice(reshape(turning, split), axis, 0, 1), half);
-  const Value y = reshape(slice(reshape(turning, split), axis, 1, 1), half);
-  split[axis] = 1;
-  const Value turned = reshape(
-      concat({reshape(x * cosine - y * sine, split), reshape(x * sine + y * cosine, split)}, axis),
-      turning.shape());
+  const Value turned = madd(partners(turning, mode), sine, turning * cosine);
   const Index rest = a.extent(3) - 2 * pairs;
   return rest == 0 ? turned : concat({turned, slice(a, 3, 2 * pairs, rest)}, 3);
 }

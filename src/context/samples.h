@@ -10,9 +10,7 @@ class Samples {
  public:
   // Takes the arguments of ggml_opt_dataset_init().
   explicit Samples(const Arguments& given);
-  ~Samples() { context_.reset(); }
-  Samples(const Samples&) = delete;
-  Samples& operator=(const Samples&) = delete;
+  void free_tensors() { context_.reset(); }
 
   Index size() const { return data_->ne[1]; }
   const TensorPtr& data() const { return data_; }

@@ -42,7 +42,7 @@ Trainer::Trainer(const Arguments& given)
       period_(given.whole("opt_period", 1)),
       blend_(state_.tensor(DType::f32, {2})) {}
 
-Trainer::~Trainer() {
+void Trainer::free_tensors() {
   binding_.reset();
   state_.reset();
 }

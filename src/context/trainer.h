@@ -34,9 +34,9 @@ class Trainer {
  public:
   // Takes `loss_type`, `optimizer` and `opt_period`.
   explicit Trainer(const Arguments& given);
-  ~Trainer();
   Trainer(const Trainer&) = delete;
   Trainer& operator=(const Trainer&) = delete;
+  void free_tensors();
 
   // Those that the loss has no use for are null, as are all until bind().
   struct Tensors {

@@ -3,7 +3,6 @@
 #include "context/custom.h"
 #include "context/minimize.h"
 #include "core/interrupt.h"
-#include "cpu/cpu_device.h"
 #include "gpu/devices.h"
 #include "r/context_request.h"
 
@@ -63,13 +62,9 @@ void add_structure_handlers(Handlers& handlers) {
 }
 
 void add_compute_handlers(Handlers& handlers) {
-  KILN_HANDLER("graph_compute") {
-    request.context();
-    request.graph().compute({{&cpu_device()}});
-    return R_NilValue;
-  };
   KILN_HANDLER("compute_placed") {
     const context::Placement placement = request.placement();
+    const ScopedInterrupts interrupts(cpp11::check_user_interrupt);
     request.graph().compute(placement);
     return split_summary(request.graph().split(placement));
   };

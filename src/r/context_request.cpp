@@ -6,10 +6,10 @@
 namespace kiln::r {
 namespace {
 
-SEXP tag_of(const char* kind) { return Rf_install((std::string("ggml_") + kind).c_str()); }
-
-bool has_tag(SEXP x, const char* kind) {
-  return TYPEOF(x) == EXTPTRSXP && R_ExternalPtrTag(x) == tag_of(kind);
+bool has_tag(SEXP x, std::string_view kind) {
+  if (TYPEOF(x) != EXTPTRSXP || TYPEOF(R_ExternalPtrTag(x)) != SYMSXP) return false;
+  const std::string_view tag = CHAR(PRINTNAME(R_ExternalPtrTag(x)));
+  return tag.starts_with("ggml_") && tag.substr(5) == kind;
 }
 
 }  // namespace
@@ -76,13 +76,6 @@ context::Placement Request::placement() const {
     placement.pinned[tensor] = &find_device(word(pins[i]));
   }
   return placement;
-}
-
-SEXP Request::release(const char* name, const char* kind) const {
-  SEXP handle = sexp(name);
-  if (!has_tag(handle, kind)) contents(handle, name, kind);
-  release_handle(handle);
-  return R_NilValue;
 }
 
 const std::shared_ptr<void>& Request::contents(SEXP handle, std::string_view name,

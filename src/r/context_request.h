@@ -28,7 +28,15 @@ class Request {
   // devices.
   context::Placement placement() const;
   // Frees a handle's object, unless that has been done. Gives NULL.
-  SEXP release(const char* name, const char* kind) const;
+  template <class Object>
+  SEXP release(const char* name, const char* kind, void (Object::*empty)() = nullptr) const {
+    SEXP handle = sexp(name);
+    if (TYPEOF(handle) == EXTPTRSXP && R_ExternalPtrAddr(handle) == nullptr) return R_NilValue;
+    Object& live = object<Object>(name, kind);
+    if (empty != nullptr) (live.*empty)();
+    release_handle(handle);
+    return R_NilValue;
+  }
 
   static const std::shared_ptr<void>& contents(SEXP handle, std::string_view name,
                                                const char* kind);
@@ -50,7 +58,7 @@ cpp11::sexp real_vector(const Shape& values);
 inline SEXP real_scalar(Index value) { return cpp11::as_sexp(static_cast<double>(value)); }
 
 // The calls that are not ops, by their names without "ggml_".
-using Handlers = std::map<std::string, cpp11::sexp (*)(const Request&), std::less<>>;
+using Handlers = std::unordered_map<std::string, cpp11::sexp (*)(const Request&)>;
 void add_tensor_handlers(Handlers& handlers);
 void add_gguf_handlers(Handlers& handlers);
 void add_graph_handlers(Handlers& handlers);

@@ -20,13 +20,7 @@ void add_context_handlers(Handlers& handlers) {
         std::make_shared<Context>(static_cast<Index>(size), request.given().flag("no_alloc")),
         "context");
   };
-  KILN_HANDLER("free") {
-    SEXP handle = request.sexp("ctx");
-    if (TYPEOF(handle) == EXTPTRSXP && R_ExternalPtrAddr(handle) == nullptr) return R_NilValue;
-    request.context().reset();
-    release_handle(handle);
-    return R_NilValue;
-  };
+  KILN_HANDLER("free") { return request.release<Context>("ctx", "context", &Context::reset); };
   KILN_HANDLER("reset") {
     request.context().reset();
     return R_NilValue;

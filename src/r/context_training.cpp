@@ -50,7 +50,9 @@ void add_dataset_handlers(Handlers& handlers) {
   KILN_HANDLER("opt_dataset_init") {
     return context_handle(std::make_shared<Samples>(request.given()), "dataset");
   };
-  KILN_HANDLER("opt_dataset_free") { return request.release("dataset", "dataset"); };
+  KILN_HANDLER("opt_dataset_free") {
+    return request.release<Samples>("dataset", "dataset", &Samples::free_tensors);
+  };
   KILN_HANDLER("opt_dataset_ndata") { return real_scalar(samples_in(request).size()); };
   KILN_HANDLER("opt_dataset_data") { return tensor_handle(samples_in(request).data()); };
   KILN_HANDLER("opt_dataset_labels") { return tensor_handle(samples_in(request).labels()); };
@@ -67,7 +69,7 @@ void add_dataset_handlers(Handlers& handlers) {
 
 void add_result_handlers(Handlers& handlers) {
   KILN_HANDLER("opt_result_init") { return context_handle(std::make_shared<Scores>(), "result"); };
-  KILN_HANDLER("opt_result_free") { return request.release("result", "result"); };
+  KILN_HANDLER("opt_result_free") { return request.release<Scores>("result", "result"); };
   KILN_HANDLER("opt_result_reset") {
     scores_in(request) = {};
     return R_NilValue;
@@ -110,7 +112,9 @@ void add_trainer_handlers(Handlers& handlers) {
   KILN_HANDLER("new_trainer") {
     return context_handle(std::make_shared<Trainer>(request.given()), "trainer");
   };
-  KILN_HANDLER("free_trainer") { return request.release("opt_ctx", "trainer"); };
+  KILN_HANDLER("free_trainer") {
+    return request.release<Trainer>("opt_ctx", "trainer", &Trainer::free_tensors);
+  };
   KILN_HANDLER("bind_trainer") {
     request.object<context::Context>("ctx_compute", "context");
     trainer_in(request).bind(request.pointer("inputs"), request.pointer("outputs"),
@@ -151,7 +155,7 @@ void add_fit_handlers(Handlers& handlers) {
     return context_handle(
         std::make_shared<Fit>(request.given(), samples_in(request), request.placement()), "fit");
   };
-  KILN_HANDLER("free_fit") { return request.release("fit", "fit"); };
+  KILN_HANDLER("free_fit") { return request.release<Fit>("fit", "fit"); };
   KILN_HANDLER("begin_pass") {
     const context::Arguments given = request.given();
     fit_in(request).begin({given.whole("begin"), given.whole("end")},
