@@ -188,6 +188,12 @@ void define_reductions(Operations& table) {
   });
 }
 
+// A product rearranges its right operand, which costs more than the arithmetic of a few rows.
+Value product_by_weights(Value rows, Value weights) {
+  if (rows.extent(0) > 16 || weights.extent(1) < 256) return matmul(rows, weights);
+  return swap_last_axes(matmul(swap_last_axes(weights), swap_last_axes(rows)));
+}
+
 // Each matrix of `shared` serves a run of consecutive matrices of `each`, from the right.
 Value product_with_shared(const Call& call, Value each, Value shared) {
   const Shape own = each.shape();
@@ -199,7 +205,8 @@ Value product_with_shared(const Call& call, Value each, Value shared) {
   const Index rows = own[1] / few[1] * own[2];
   const Shape result{own[0], own[1], own[2], few[3]};
   if (few[0] * few[1] == 1) {
-    return reshape(matmul(reshape(each, {outer * rows, own[3]}), reshape(shared, {few[2], few[3]})),
+    return reshape(product_by_weights(reshape(each, {outer * rows, own[3]}),
+                                      reshape(shared, {few[2], few[3]})),
                    result);
   }
   shared = reshape(broadcast(reshape(shared, {few[0], 1, few[1], few[2], few[3]}),

@@ -10,8 +10,10 @@
 namespace kiln::context {
 namespace {
 
-// Below this length, a radix sort spends more on its counts than it saves.
-constexpr Index shortest_radix_row = 32;
+// A radix sort's counts cost as much as a few hundred elements. So rows up to this long are sorted
+// by their leading bytes, if that, and then by insertion.
+constexpr Index short_row = 256;
+constexpr Index tiny_row = 16;
 
 template <class Key>
 struct Ranked {
@@ -32,20 +34,33 @@ Key sorting_key(Number number, bool falling) {
   return std::isnan(number) ? ~Key{0} : bits ^ flips;
 }
 
-// Stable, a byte at a time from the lowest.
-template <class Key>
+// Stable, a byte at a time from number `lowest`.
+template <int lowest, class Key>
 void radix_sort(std::vector<Ranked<Key>>& items, std::vector<Ranked<Key>>& spare) {
-  std::array<std::array<std::uint32_t, 256>, sizeof(Key)> places{};
+  constexpr int passes = sizeof(Key) - lowest;
+  const auto digit = [](const Ranked<Key>& item, int pass) {
+    return item.key >> 8 * (lowest + pass) & 255;
+  };
+  std::array<std::array<std::uint32_t, 256>, passes> places{};
   for (const Ranked<Key>& item : items) {
 #pragma GCC unroll 8
-    for (std::size_t byte = 0; byte < sizeof(Key); ++byte)
-      ++places[byte][item.key >> 8 * byte & 255];
+    for (int pass = 0; pass < passes; ++pass) ++places[pass][digit(item, pass)];
   }
   spare.resize(items.size());
-  for (std::size_t byte = 0; byte < sizeof(Key); ++byte) {
-    std::exclusive_scan(places[byte].begin(), places[byte].end(), places[byte].begin(), 0U);
-    for (const Ranked<Key>& item : items) spare[places[byte][item.key >> 8 * byte & 255]++] = item;
+  for (int pass = 0; pass < passes; ++pass) {
+    std::exclusive_scan(places[pass].begin(), places[pass].end(), places[pass].begin(), 0U);
+    for (const Ranked<Key>& item : items) spare[places[pass][digit(item, pass)]++] = item;
     items.swap(spare);
+  }
+}
+
+template <class Key>
+void insertion_sort(std::vector<Ranked<Key>>& items) {
+  for (int next = 1; next < count(items); ++next) {
+    const Ranked<Key> item = items[next];
+    int place = next;
+    for (; place > 0 && item.key < items[place - 1].key; --place) items[place] = items[place - 1];
+    items[place] = item;
   }
 }
 
@@ -58,10 +73,11 @@ void sort_rows(void* const* data, Range rows, Index width, Index kept, bool fall
     for (std::int32_t i = 0; i < width; ++i) items[i] = {sorting_key<Key>(x[i], falling), i};
     if (kept * 32 <= width) {
       std::partial_sort(items.begin(), items.begin() + kept, items.end());
-    } else if (width < shortest_radix_row) {
-      std::sort(items.begin(), items.end());
+    } else if (width <= short_row) {
+      if (width > tiny_row) radix_sort<sizeof(Key) == 4 ? 2 : 5>(items, spare);
+      insertion_sort(items);
     } else {
-      radix_sort(items, spare);
+      radix_sort<0>(items, spare);
     }
     std::int32_t* const to = static_cast<std::int32_t*>(data[1]) + row * kept;
     for (Index i = 0; i < kept; ++i) to[i] = items[i].position;

@@ -46,9 +46,10 @@ test_that("views with any strides read and write the elements that they address"
 test_that("long rows sort with ties in order and NaN last", {
   withr::local_seed(1)
   ctx <- local_context()
-  x <- matrix(sample(c(-30:30 / 4, -0, NaN, Inf, -Inf), 4500, TRUE), 300)
-  for (type in c(GGML_TYPE_F32, GGML_TYPE_F64)) {
-    a <- as_ggml(ctx, x, type = type)
+  values <- sample(c(-30:30 / 4, 1 + 1:30 / 2^20, -0, NaN, Inf, -Inf), 4500, TRUE)
+  for (case in 0:3) {
+    x <- matrix(values, c(150, 300)[case %/% 2 + 1])
+    a <- as_ggml(ctx, x, type = c(GGML_TYPE_F32, GGML_TYPE_F64)[case %% 2 + 1])
     expect_equal(c(computed(ctx, ggml_argsort(ctx, a))), c(apply(x, 2, order)) - 1)
     for (k in c(3, 100)) {
       expect_equal(c(computed(ctx, ggml_top_k(ctx, a, k))), c(apply(-x, 2, order)[1:k, ]) - 1)
