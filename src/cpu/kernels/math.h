@@ -106,8 +106,26 @@ KILN_INLINE V vector_tanh(V x) {
   return grown / (grown + 2);
 }
 
+// exp(-x) = 2^n exp(-r), with a minimax polynomial that is two terms shorter than Taylor's.
+template <class V>
+KILN_INLINE V single_sigmoid(V x) {
+  using F = Format<V>;
+  constexpr float terms[] = {-0.00829031476F, 0.0418979299F, -0.166676362F,
+                             0.499991495F,    -0.999999707F, 1};
+  x = clamp(x, -F::exp_limit, 50);
+  const V rounder = splat<V>(F::rounder + F::bias);
+  const V shifted = fused_madd(x, splat<V>(-1.4426950408889634), rounder);
+  const V n = shifted - rounder;
+  const V r = fused_madd(n, splat<V>(F::ln2_low), fused_madd(n, splat<V>(F::ln2_high), x));
+  V series = splat<V>(terms[0]);
+  KILN_UNROLL
+  for (int i = 1; i < 6; ++i) series = fused_madd(series, r, splat<V>(terms[i]));
+  return 1 / fused_madd((V)((Bits<V>)shifted << F::mantissa), series, splat<V>(1));
+}
+
 template <class V>
 KILN_INLINE V vector_sigmoid(V x) {
+  if constexpr (is_single<V>) return single_sigmoid(x);
   const Exponential<V> e = split_exponential(clamp(-x, -50, Format<V>::exp_limit));
   return 1 / fused_madd(power_of_two<V>(e.exponent), e.excess + 1, splat<V>(1));
 }
