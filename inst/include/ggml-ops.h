@@ -183,6 +183,9 @@ KILN_OP(ggml_roll,
 KILN_OP(ggml_get_rows_back,
         (struct ggml_context* ctx, struct ggml_tensor* a, struct ggml_tensor* b,
          struct ggml_tensor* c), (ctx, a, b, c))
+KILN_OP(ggml_set_rows,
+        (struct ggml_context* ctx, struct ggml_tensor* a, struct ggml_tensor* b,
+         struct ggml_tensor* c), (ctx, a, b, c))
 KILN_OP(ggml_arange, (struct ggml_context* ctx, float start, float stop, float step),
         (ctx, start, stop, step))
 

@@ -4,7 +4,8 @@
  * A line such as KILN_FUNCTION(int, f, (int x), (x)) declares `int f(int x)`.
  *
  * Nothing aborts. A call that fails gives NULL, false, 0 or GGML_STATUS_FAILED, and leaves a message
- * for kiln_take_error(). Until that is taken, no graph is computed on that thread.
+ * for kiln_take_error(). Until that is taken, that thread computes no graph and writes no
+ * file.
  *
  * Calls from several threads take turns. A custom kernel may use only those marked "any thread". */
 #ifndef GGML_H
@@ -182,6 +183,13 @@ KILN_FUNCTION(int64_t, ggml_time_ms, (void), ())
 KILN_FUNCTION(int64_t, ggml_time_us, (void), ())
 KILN_FUNCTION(int64_t, ggml_cycles, (void), ())
 KILN_FUNCTION(int64_t, ggml_cycles_per_ms, (void), ())
+
+/* Encodes `nrows` rows from element `start` of `src` into their place in `dst`, and gives their
+ * bytes. `imatrix` is null, or has a weight for each place in a row. Any thread. */
+KILN_FUNCTION(size_t, ggml_quantize_chunk,
+              (enum ggml_type type, const float* src, void* dst, int64_t start, int64_t nrows,
+               int64_t n_per_row, const float* imatrix),
+              (type, src, dst, start, nrows, n_per_row, imatrix))
 
 /* Shapes. Any thread. */
 KILN_FUNCTION(const char*, ggml_get_name, (const struct ggml_tensor* tensor), (tensor))

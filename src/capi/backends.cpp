@@ -68,20 +68,6 @@ void require_span(const Face& face, size_t offset, size_t size) {
     fail(ErrorKind::shape, "`offset` and `size` run past the tensor's ", bytes, " bytes.");
 }
 
-const std::byte* readable_bytes(Face& face) {
-  if (!face.is_lent()) return face.tensor->storage->current()->host.data() + face.view_offs;
-  face.expose();
-  return static_cast<const std::byte*>(face.data);
-}
-
-std::byte* writable_bytes(Face& face, size_t size) {
-  context::Storage& storage = *face.tensor->storage;
-  if (!face.is_lent())
-    return storage.writable(static_cast<Index>(size) == storage.type.bytes()) + face.view_offs;
-  face.expose();
-  return static_cast<std::byte*>(face.data);
-}
-
 }  // namespace
 
 Device& ggml_backend_device::open() const { return find_device(name); }
@@ -223,7 +209,7 @@ void ggml_backend_tensor_set(ggml_tensor* tensor, const void* data, size_t offse
     require_span(face, offset, size);
     if (size == 0) return;
     present(data, "data");
-    std::memmove(writable_bytes(face, size) + offset, data, size);
+    std::memmove(face.writable_bytes(size) + offset, data, size);
   });
 }
 
@@ -231,7 +217,7 @@ void ggml_backend_tensor_get(const ggml_tensor* tensor, void* data, size_t offse
   in_turn([&] {
     Face& face = face_of(tensor);
     require_span(face, offset, size);
-    if (size > 0) std::memmove(present(data, "data"), readable_bytes(face) + offset, size);
+    if (size > 0) std::memmove(present(data, "data"), face.readable_bytes() + offset, size);
   });
 }
 
@@ -242,6 +228,6 @@ void ggml_backend_tensor_copy(ggml_tensor* src, ggml_tensor* dst) {
         !ggml_is_contiguous(src) || !ggml_is_contiguous(dst)) {
       fail(ErrorKind::shape, "`src` and `dst` must be contiguous, with one type and shape.");
     }
-    ggml_backend_tensor_set(dst, readable_bytes(from), 0, ggml_nbytes(src));
+    ggml_backend_tensor_set(dst, from.readable_bytes(), 0, ggml_nbytes(src));
   });
 }

@@ -78,7 +78,7 @@ ggml_tensor* ggml_new_tensor(ggml_context* ctx, ggml_type type, int n_dims, cons
     if (n_dims < 1 || n_dims > GGML_MAX_DIMS)
       fail(ErrorKind::argument, "`n_dims` must be from 1 to ", GGML_MAX_DIMS, ".");
     present(ne, "ne");
-    context_of(ctx).inner.tensor(context::dtype_from_code(type), Shape(ne, ne + n_dims));
+    context_of(ctx).inner.tensor(context::type_record(type), Shape(ne, ne + n_dims));
     return ctx->show_new_tensors();
   });
 }

@@ -7,6 +7,7 @@
 #include "capi/objects.h"
 #include "context/halves.h"
 #include "context/op_names.h"
+#include "quant/codec.h"
 
 using namespace kiln;
 using namespace kiln::capi;
@@ -85,6 +86,11 @@ void set_element(const ggml_tensor& x, const Position& at, double number) {
 
 ggml_tensor* filled(ggml_tensor* tensor, double number) {
   return from_fields(tensor, [&](const ggml_tensor& x) {
+    // In every type, zero bytes are zeros.
+    if (number == 0 && !std::signbit(number) && ggml_is_contiguous(tensor)) {
+      std::memset(address_of(x, {}), 0, ggml_nbytes(tensor));
+      return tensor;
+    }
     set_element(x, {}, number);
     const std::byte* first = address_of(x, {});
     const size_t width = ggml_element_size(tensor);
@@ -142,6 +148,24 @@ void ggml_fp16_to_fp32_row(const ggml_fp16_t* x, float* y, int64_t n) {
 
 void ggml_fp32_to_fp16_row(const float* x, ggml_fp16_t* y, int64_t n) {
   for (Index i = 0; i < n; ++i) y[i] = ggml_fp32_to_fp16(x[i]);
+}
+
+size_t ggml_quantize_chunk(ggml_type type, const float* src, void* dst, int64_t start,
+                           int64_t nrows, int64_t n_per_row, const float* imatrix) {
+  return caught([&] {
+    const quant::Format& format = quant::format_numbered(type);
+    if (n_per_row < 1 || nrows < 0 || start < 0 || start % n_per_row != 0 ||
+        format.kind == quant::Kind::integer) {
+      fail(ErrorKind::argument,
+           "`start` and `nrows` must pick whole rows, and `type` hold floats.");
+    }
+    quant::require_whole_blocks(format, n_per_row);
+    auto* const bytes = static_cast<std::byte*>(present(dst, "dst"));
+    for (Index row = 0, first = start; row < nrows; ++row, first += n_per_row)
+      quant::encode(format, present(src, "src") + first, bytes + format.bytes(first), n_per_row,
+                    imatrix);
+    return format.bytes(nrows * n_per_row);
+  });
 }
 
 int64_t ggml_time_us() {

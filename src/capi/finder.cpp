@@ -22,6 +22,7 @@ std::map<std::string_view, kiln::capi::AnyFunction>& public_functions() {
 #include "context/public_types.h"
 // After the engine's view of the public headers.
 #include "../inst/include/ggml-alloc.h"
+#include "../inst/include/gguf.h"
 
 namespace kiln::capi {
 

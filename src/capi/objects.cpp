@@ -34,14 +34,14 @@ class FewerThreads {
 
 Face::Face(context::TensorPtr shown)
     : ggml_tensor{}, tensor(std::move(shown)), description(context::op_description(*tensor)) {
-  type = static_cast<ggml_type>(context::type_record(tensor->dtype()).code);
+  type = static_cast<ggml_type>(tensor->stored_type().code);
   std::copy_n(tensor->ne.begin(), GGML_MAX_DIMS, ne);
-  std::copy_n(tensor->nb.begin(), GGML_MAX_DIMS, nb);
+  std::copy_n(tensor->stored_nb().begin(), GGML_MAX_DIMS, nb);
   op = context::op_number(*tensor);
   for (int i = 0; i < std::min(count(tensor->sources), GGML_MAX_SRC); ++i)
     src[i] = face_for(tensor->sources[i].tensor);
   view_src = face_for(tensor->base);
-  view_offs = tensor->offset;
+  view_offs = tensor->storage->stored_bytes(tensor->offset);
   if (view_src != nullptr && view_src->data != nullptr)
     data = static_cast<std::byte*>(view_src->data) + view_offs;
   faces()[tensor.get()] = this;
@@ -63,6 +63,20 @@ bool Face::is_lent() const {
   const Face& owner = owner_of(*this);
   context::Storage& storage = *tensor->storage;
   return owner.data != nullptr && (!storage.is_pinned() || owner.data != storage.pin());
+}
+
+const std::byte* Face::readable_bytes() {
+  if (!is_lent()) return tensor->storage->current()->host.data() + view_offs;
+  expose();
+  return static_cast<const std::byte*>(data);
+}
+
+std::byte* Face::writable_bytes(size_t size) {
+  context::Storage& storage = *tensor->storage;
+  if (!is_lent())
+    return storage.writable(static_cast<Index>(size) == storage.type.bytes()) + view_offs;
+  expose();
+  return static_cast<std::byte*>(data);
 }
 
 Face& face_of(const ggml_tensor* tensor, std::string_view name) {

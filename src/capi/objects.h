@@ -19,6 +19,9 @@ struct Face : ggml_tensor, Handle<Face> {
   void expose();
   // Whether its owner's `data` is memory that the caller assigned.
   bool is_lent() const;
+  // Its first byte, which need not stay put. Writing `size` bytes may replace them all.
+  const std::byte* readable_bytes();
+  std::byte* writable_bytes(size_t size);
 
   const context::TensorPtr tensor;
   const std::string description;

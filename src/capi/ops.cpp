@@ -95,6 +95,9 @@ ggml_tensor* ggml_cont_2d(ggml_context* ctx, ggml_tensor* a, int64_t ne0, int64_
 }
 
 ggml_tensor* ggml_cast(ggml_context* ctx, ggml_tensor* a, ggml_type type) {
+  if (a != nullptr && ggml_is_quantized(type))
+    return in_turn(
+        [&] { return ggml_cpy(ctx, a, ggml_new_tensor(ctx, type, 4, face_of(a, "a").ne)); });
   return recorded("ggml_cast", "(ctx, a, type)", ctx, a, type);
 }
 

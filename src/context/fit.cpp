@@ -69,6 +69,7 @@ struct Replay {
     for (const TensorPtr& node : nodes) {
       if (node->operation->view) continue;
       Call call{{node->sources, node->settings}, graph, {}, checks};
+      call.differentiated = true;
       for (const Source& source : node->sources) call.values.push_back(read(*source.tensor));
       if (const char* name = node->operation->variable)
         call.variable = constant(graph, call.number(name), {DType::f32, {}});

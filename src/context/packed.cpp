@@ -83,7 +83,10 @@ Value with_view_encoded(const Storage& storage, Value stored, const Layout& view
 }
 
 Value packed_product(const Call& call) {
-  const quant::Packed* weights = narrow_source(call, "a");
+  // For a row or two, dot products beat f32's own kernels, which first rearrange the weights.
+  const Shape& ne = call.tensor("b")->ne;
+  const bool thin = ne[0] >= 256 && element_count(ne) <= 2 * ne[0];
+  const quant::Packed* weights = thin ? packed_source(call, "a") : narrow_source(call, "a");
   if (weights == nullptr) return {};
   const Shape& own = weights->layout.shape;
   const Value b = call.floats4("b");

@@ -46,7 +46,8 @@ std::vector<double> Samples::rows(const Tensor& table, Range places) const {
 void Samples::copy_rows(const Tensor& table, Range places, const Tensor& batch) const {
   const Index width = table.ne[0];
   const Index wanted = batch.elements() / width;
-  if (batch.dtype() != table.dtype() || !batch.is_contiguous() || batch.base) {
+  if (batch.dtype() != table.dtype() || !batch.is_contiguous() || batch.base ||
+      batch.storage->blocks) {
     std::vector<double> numbers = rows(table, places);
     const Index found = std::ssize(numbers);
     numbers.resize(batch.elements());

@@ -159,7 +159,8 @@ Segment::Segment(std::vector<TensorPtr> nodes, Device& device,
     if (node->operation == set_rows) {
       const int known = count(slots_);
       const int slot = slot_of(*node, true, windows);
-      slots_[slot].updated = slot == known && windows && !node->storage->is_pinned() &&
+      slots_[slot].updated = slot == known && windows &&
+                             (&device == &cpu_device() || !node->storage->is_pinned()) &&
                              is_packed(*node->storage, node->layout());
     }
     for (const Source& source : node->sources) {

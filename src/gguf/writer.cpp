@@ -83,6 +83,10 @@ void Writer::finish() {
       position_ < header_.tensors.back().offset + header_.tensors.back().bytes()) {
     fail(ErrorKind::internal, "A tensor was given too few bytes.");
   }
+  finish_header();
+}
+
+void Writer::finish_header() {
   out_.close();
   require_good();
 }

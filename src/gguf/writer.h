@@ -19,6 +19,8 @@ class Writer {
   // The next bytes of the tensors, in order. One call stays within one tensor.
   void append(const std::byte* data, Index bytes);
   void finish();
+  // Leaves a file that has no tensor data.
+  void finish_header();
 
  private:
   void pad_to(Index offset);

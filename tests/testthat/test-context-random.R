@@ -21,8 +21,10 @@ random_arguments <- function(f, pools) {
 random_pools <- function() {
   problem <- linear_problem(random_array(2, 4), random_array(2, 4), 2)
   ctx <- problem$ctx
-  tensors <- lapply(c(0, 0, 0, 1, 26, 28, 30), function(type) {
-    tensor <- ggml_new_tensor(ctx, type, sample(5, 1), sample(c(1, 2, 4), 5, TRUE))
+  tensors <- lapply(c(0, 0, 0, 1, 26, 28, 30, 8), function(type) {
+    ne <- sample(c(1, 2, 4), 5, TRUE)
+    if (type == 8 || runif(1) < 0.3) ne[1] <- 32
+    tensor <- ggml_new_tensor(ctx, type, sample(5, 1), ne)
     ggml_set_f32(tensor, sample(0:2, ggml_nelements(tensor), TRUE))
     if (type == 0) ggml_set_param(tensor) else tensor
   })
@@ -49,7 +51,7 @@ random_pools <- function() {
 test_that("random calls give a result or a classed error", {
   withr::local_seed(as.integer(Sys.getenv("KILN_TEST_SEED", "2")))
   names <- sub("\\(.*", "", grep("\\(", readLines(test_path("fixtures", "ggml-signatures.txt")), value = TRUE))
-  names <- c(names, paste0("ggml_", c("build_backward", "graph_get_grad", "opt", "conv_1d_1s")))
+  names <- c(names, paste0("ggml_", c("build_backward", "graph_get_grad", "opt", "conv_1d_1s", "set_rows")))
   # These take no handle, and would change the process, write files or start drivers.
   names <- grep("_n_threads|_lr$|dump_dot|temp_ctx|_dev_|_device|backend_init|init_auto", names, invert = TRUE, value = TRUE)
   weights <- ifelse(grepl("_free|ggml_reset", names), 0.2, 1)
