@@ -271,7 +271,7 @@ define_context_page(
 
 #' Custom ops written in C
 #'
-#' A package registers kernels by name; see `vignette("custom-ops")`. They run on the CPU, so a
+#' A package registers kernels by name; see `vignette("c-interface")`. They run on the CPU, so a
 #' graph that has one needs the CPU back end or a scheduler. Three are built in, for f32:
 #' `"row_median"`; `"row_permute"`, which also takes an i32 index for each element of a row; and
 #' `"clip_inplace"`, which also takes a tensor of two bounds.

@@ -32,6 +32,7 @@ test_that("the C headers have each of R's ops, with the same arguments in the sa
   names(arguments) <- sub("^\\w+\\(ggml_(\\w+).*", "\\1", calls)
   for (entry in unlist(mget(op_pages, context_pages), FALSE)) {
     wanted <- toString(names(str2lang(paste0("function(", entry$row[1L], ") NULL"))[[2L]]))
+    wanted <- sub(", positions$", "", wanted)
     in_c <- entry$names[!endsWith(entry$names, "_5d")]
     expect_identical(arguments[in_c], rlang::rep_named(in_c, wanted))
   }
