@@ -10,6 +10,7 @@ static void onnx_model(void) {
   struct kiln_onnx* model = kiln_onnx_load("dense.onnx", getenv("KILN_TEST_DEVICE"));
   struct kiln_array array = {0, 0, NULL, NULL};
   CHECK(kiln_onnx_n_inputs(model) == 1 && kiln_onnx_n_outputs(model) == 1);
+  if (model == NULL) return;
   CHECK(kiln_onnx_input(model, 0, &array) && array.type == KILN_F32 && array.shape[0] == -1);
   CHECK(!kiln_onnx_output(model, 0, &array) && failed_with("not been run"));
   int64_t shape[2] = {2, 3};
@@ -27,6 +28,8 @@ static void gguf_product(const char* path) {
   struct ggml_context* ctx = NULL;
   const struct gguf_init_params params = {false, &ctx};
   struct gguf_context* file = gguf_init_from_file(path, params);
+  CHECK(file != NULL);
+  if (file == NULL) return;
   CHECK(strcmp(gguf_get_val_str(file, gguf_find_key(file, "name")), "tiny") == 0);
   const int64_t sizes = gguf_find_key(file, "sizes");
   CHECK(gguf_get_arr_type(file, sizes) == GGUF_TYPE_INT32 && gguf_get_arr_n(file, sizes) == 2);

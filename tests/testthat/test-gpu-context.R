@@ -2,11 +2,13 @@ skip_without_gpu()
 backend <- ggml_backend_init_by_name(gpu)
 
 test_that("a sample of ops match their definitions on a GPU", {
-  cases <- Filter(function(case) case$op != "count_equal", op_cases())
+  # Counting compares in f64, which Vulkan lacks.
+  cases <- Filter(function(case) case$op != "count_equal" || !startsWith(gpu, "vulkan"), op_cases())
   every <- as.integer(Sys.getenv("KILN_TEST_EVERY", "16"))
-  expect_identical(
-    on_gpu(failing_cases(rev(cases)[seq(1, length(cases), every)], backend, TRUE)), character()
-  )
+  cases <- rev(cases)[seq(1, length(cases), every)]
+  for (permuted in c(TRUE, if (every == 1) FALSE)) {
+    expect_identical(on_gpu(failing_cases(cases, backend, permuted)), character())
+  }
 })
 
 test_that("a scheduler gives custom ops to the CPU", {
