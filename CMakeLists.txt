@@ -49,8 +49,8 @@ find_dependency(Threads)
 include(${CMAKE_CURRENT_LIST_DIR}/kiln-targets.cmake)
 ]])
 write_basic_package_version_file(kiln-config-version.cmake COMPATIBILITY SameMinorVersion)
-install(FILES ${PROJECT_BINARY_DIR}/kiln-config.cmake ${PROJECT_BINARY_DIR}/kiln-config-version.cmake
-  DESTINATION ${package_folder})
+install(FILES ${PROJECT_BINARY_DIR}/kiln-config.cmake
+  ${PROJECT_BINARY_DIR}/kiln-config-version.cmake DESTINATION ${package_folder})
 
 if(KILN_TESTS)
   find_path(doctest_include doctest.h PATHS /usr/include PATH_SUFFIXES doctest REQUIRED)

@@ -45,7 +45,9 @@ transformer_block <- function(ctx, width, tokens, n_heads) {
 
 cases <- list(
   add = function(ctx, size) ggml_add(ctx, rows(ctx, size), rows(ctx, size)),
-  mul_broadcast = function(ctx, size) ggml_mul(ctx, rows(ctx, size), filled(ctx, c(128, 1024)[size])),
+  mul_broadcast = function(ctx, size) {
+    ggml_mul(ctx, rows(ctx, size), filled(ctx, c(128, 1024)[size]))
+  },
   scale = on_rows(ggml_scale, 2),
   relu = on_rows(ggml_relu),
   gelu = on_rows(ggml_gelu),

@@ -3,9 +3,12 @@
  *
  * kiln makes the functions from this list too, so an argument's name here is its name in R. */
 
-#define KILN_UNARY_OP(name) KILN_OP(name, (struct ggml_context* ctx, struct ggml_tensor* a), (ctx, a))
+/* NOLINTBEGIN */
+#define KILN_UNARY_OP(name) \
+  KILN_OP(name, (struct ggml_context* ctx, struct ggml_tensor* a), (ctx, a))
 #define KILN_BINARY_OP(name) \
-  KILN_OP(name, (struct ggml_context* ctx, struct ggml_tensor* a, struct ggml_tensor* b), (ctx, a, b))
+  KILN_OP(name, (struct ggml_context* ctx, struct ggml_tensor* a, struct ggml_tensor* b), \
+          (ctx, a, b))
 
 /* Arithmetic. */
 KILN_BINARY_OP(ggml_add)
@@ -308,3 +311,4 @@ KILN_OP(ggml_add_rel_pos,
 
 #undef KILN_UNARY_OP
 #undef KILN_BINARY_OP
+/* NOLINTEND */

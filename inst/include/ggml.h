@@ -3,8 +3,8 @@
  *
  * A line such as KILN_FUNCTION(int, f, (int x), (x)) declares `int f(int x)`.
  *
- * Nothing aborts. A call that fails gives NULL, false, 0 or GGML_STATUS_FAILED, and leaves a message
- * for kiln_take_error(). Until that is taken, that thread computes no graph and writes no
+ * Nothing aborts. A call that fails gives NULL, false, 0 or GGML_STATUS_FAILED, and leaves a
+ * message for kiln_take_error(). Until that is taken, its thread computes no graph and writes no
  * file.
  *
  * Calls from several threads take turns. A custom kernel may use only those marked "any thread". */

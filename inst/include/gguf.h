@@ -92,7 +92,7 @@ KILN_FUNCTION(size_t, gguf_get_tensor_size, (const struct gguf_context* ctx, int
 /* The tensor must be contiguous, have a name of its own, and last until the file is written. */
 KILN_PROCEDURE(gguf_add_tensor, (struct gguf_context* ctx, const struct ggml_tensor* tensor),
                (ctx, tensor))
-/* The file is replaced whole or not at all. Unless `only_meta`, every tensor must have been added. */
+/* Writes all of the file or none. Unless `only_meta`, every tensor must have been added. */
 KILN_FUNCTION(bool, gguf_write_to_file,
               (const struct gguf_context* ctx, const char* path, bool only_meta),
               (ctx, path, only_meta))

@@ -63,7 +63,8 @@ static inline void kiln_connect(void) {
   }
 #define KILN_FUNCTION(result, name, parameters, arguments) \
   KILN_FORWARD(return, result, name, parameters, arguments)
-#define KILN_PROCEDURE(name, parameters, arguments) KILN_FORWARD(, void, name, parameters, arguments)
+#define KILN_PROCEDURE(name, parameters, arguments) \
+  KILN_FORWARD(, void, name, parameters, arguments)
 
 #endif
 /* NOLINTEND */

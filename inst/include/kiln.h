@@ -11,8 +11,8 @@
 typedef void (*kiln_custom_gradient_t)(struct ggml_tensor* dst, int input, int ith, int nth,
                                        void* userdata);
 
-/* Lets R's ggml_custom() and kiln_custom() call a kernel by name. A null `kernel` removes the op, as
- * is needed before its code is unloaded. The names of the built-in ops can't be taken. */
+/* Lets R's ggml_custom() and kiln_custom() call a kernel by name. A null `kernel` removes the op,
+ * as is needed before its code is unloaded. The names of the built-in ops can't be taken. */
 KILN_FUNCTION(bool, kiln_register_custom_op,
               (const char* name, ggml_custom_op_t kernel, void* userdata), (name, kernel, userdata))
 KILN_FUNCTION(bool, kiln_register_custom_op_with_gradient,
@@ -37,8 +37,8 @@ struct kiln_array {
   const void* data;
 };
 
-/* `device` is as in R, such as "cpu", "gpu" or "cuda:1"; null means the CPU. Inputs and outputs must
- * be tensors, and the operators that change case or match patterns are only in R. */
+/* `device` is as in R, such as "cpu", "gpu" or "cuda:1"; null means the CPU. Inputs and outputs
+ * must be tensors, and the operators that change case or match patterns are only in R. */
 struct kiln_onnx;
 KILN_FUNCTION(struct kiln_onnx*, kiln_onnx_load, (const char* path, const char* device),
               (path, device))

@@ -15,6 +15,7 @@ std::map<std::string_view, kiln::capi::AnyFunction>& public_functions() {
 }  // namespace
 
 // Each declaration in the headers also lists its function.
+#undef KILN_FUNCTION
 #define KILN_FUNCTION(result, name, parameters, arguments) \
   extern "C" result name parameters;                       \
   [[maybe_unused]] static const bool name##_is_listed =    \

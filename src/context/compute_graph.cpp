@@ -46,7 +46,7 @@ std::shared_ptr<ComputeGraph> ComputeGraph::make(Context& context) {
 }
 
 void ComputeGraph::expand(const TensorPtr& result) {
-  if (released_) require_live();
+  require_kept();
   placement_ = {};
   std::vector<std::pair<TensorPtr, int>> path;
   const auto visit = [&](const TensorPtr& tensor) {
@@ -65,8 +65,12 @@ void ComputeGraph::expand(const TensorPtr& result) {
   }
 }
 
-void ComputeGraph::require_live() const {
+void ComputeGraph::require_kept() const {
   if (released_) fail(ErrorKind::argument, "The graph's context has been freed or reset.");
+}
+
+void ComputeGraph::require_live() const {
+  require_kept();
   for (const TensorPtr& leaf : leaves_) leaf->require_live();
   for (const TensorPtr& node : nodes_) node->require_live();
 }

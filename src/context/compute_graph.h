@@ -21,6 +21,8 @@ class ComputeGraph {
 
   // Adds a result, and the nodes that it needs.
   void expand(const TensorPtr& result);
+  // Throws if its own context has been freed.
+  void require_kept() const;
   // Throws if any of its tensors has been freed.
   void require_live() const;
   const std::vector<TensorPtr>& nodes() const { return nodes_; }

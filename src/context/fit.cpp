@@ -33,7 +33,7 @@ std::shared_ptr<const Table> table_of(const Samples& samples, const std::vector<
   }
   kiln::Source source{"dataset", samples.size(), width, std::vector<Column>(width)};
   source.floats = floats;
-  const auto table = std::make_shared<const Table>(source, device);
+  auto table = std::make_shared<const Table>(source, device);
   if (!table->finite()) fail(ErrorKind::value, "`dataset` has a missing or infinite value.");
   return table;
 }

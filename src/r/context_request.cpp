@@ -56,7 +56,7 @@ const std::string& Request::string(const char* name) const {
 
 context::ComputeGraph& Request::graph(const char* name) const {
   auto& graph = object<context::ComputeGraph>(name, "graph");
-  graph.require_live();
+  graph.require_kept();
   return graph;
 }
 

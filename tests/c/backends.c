@@ -64,7 +64,8 @@ static void scheduler(ggml_backend_t first) {
   struct ggml_tensor* x = ggml_new_tensor_1d(ctx, GGML_TYPE_F32, 3);
   struct ggml_tensor* squares = ggml_sqr(ctx, x);
   const int64_t one = 1;
-  struct ggml_tensor* middle = kiln_custom(ctx, "row_median", GGML_TYPE_F32, 1, &one, &squares, 1, 1);
+  struct ggml_tensor* middle =
+      kiln_custom(ctx, "row_median", GGML_TYPE_F32, 1, &one, &squares, 1, 1);
   struct ggml_tensor* y = ggml_neg(ctx, middle);
   struct ggml_cgraph* graph = graph_for(ctx, y);
   CHECK(ggml_backend_sched_alloc_graph(sched, graph));

@@ -59,7 +59,8 @@ static void arguments_of_every_kind(void) {
   struct ggml_tensor* places = ggml_set_i32(ggml_new_tensor_1d(ctx, GGML_TYPE_I32, 4), 1);
   struct ggml_tensor* turned = ggml_rope_multi(ctx, x, places, NULL, 2, sections,
                                                GGML_ROPE_TYPE_MROPE, 0, 10000, 1, 0, 1, 32, 1);
-  CHECK(all_near(computed(ctx, turned), (float[]){cosf(1) - 2 * sinf(1), sinf(1) + 2 * cosf(1)}, 2));
+  const float expected[2] = {cosf(1) - 2 * sinf(1), sinf(1) + 2 * cosf(1)};
+  CHECK(all_near(computed(ctx, turned), expected, 2));
   struct ggml_tensor* negative = ggml_neg(ctx, x);
   computed(ctx, ggml_leaky_relu(ctx, negative, 0.5F, true));
   CHECK(all_near(negative->data, (float[]){-0.5F, -1}, 2));

@@ -3,8 +3,9 @@ random_arguments <- function(f, pools) {
   kinds <- c(
     ctx = "ctx|ctx_compute", graph = "graph|leafs", sched = "sched", opt_ctx = "opt_ctx",
     dataset = "dataset", result = "result.*", backend = "backend.*", buffer = "buffer",
-    galloc = "galloc", type = "(dst_)?type(_data|_label)?", bytes = "offset|nb.|size", name = "name",
-    args = "args", data = "data", flag = "silent|callback_.*|inplace|swapped|is_2D|backward",
+    galloc = "galloc", type = "(dst_)?type(_data|_label)?", bytes = "offset|nb.|size",
+    name = "name", args = "args", data = "data",
+    flag = "silent|callback_.*|inplace|swapped|is_2D|backward",
     tensor = "[abcqkv]|as|ids|mask|p[wh]|src|dst|tensor|timesteps|f|node|(in|out)puts|.*_batch"
   )
   defaults <- as.list(formals(f))
@@ -29,13 +30,16 @@ random_pools <- function() {
     if (type == 0) ggml_set_param(tensor) else tensor
   })
   gone <- ggml_with_temp_ctx(0, list(ctx, ggml_new_f32(ctx, 1)))
-  optimizer <- ggml_opt_init(problem$sched, sample(0:4, 1), 0, 2, ctx, problem$inputs, problem$outputs)
+  optimizer <- ggml_opt_init(
+    problem$sched, sample(0:4, 1), 0, 2, ctx, problem$inputs, problem$outputs
+  )
   backend <- ggml_backend_cpu_init()
   list(
     ctx = list(ctx, ctx, ggml_init()), tensor = c(tensors, problem$inputs, problem$outputs),
     graph = list(ggml_build_forward(ctx, problem$outputs)), sched = list(problem$sched),
     opt_ctx = list(optimizer, ggml_opt_init(problem$sched, 3)), dataset = list(problem$dataset),
-    result = list(ggml_opt_result_init()), backend = list(backend), galloc = list(ggml_gallocr_new()),
+    result = list(ggml_opt_result_init()), backend = list(backend),
+    galloc = list(ggml_gallocr_new()),
     buffer = list(ggml_backend_alloc_ctx_tensors(ctx, backend)), flag = list(TRUE, FALSE),
     type = list(0, 0, 1, 2, 8, 26, 28, 30), bytes = list(0, 0, 4, 8, 16, 32, 34),
     name = list("row_median", "row_permute", "clip_inplace", "cpu"),
@@ -50,10 +54,12 @@ random_pools <- function() {
 
 test_that("random calls give a result or a classed error", {
   withr::local_seed(as.integer(Sys.getenv("KILN_TEST_SEED", "2")))
-  names <- sub("\\(.*", "", grep("\\(", readLines(test_path("fixtures", "ggml-signatures.txt")), value = TRUE))
-  names <- c(names, paste0("ggml_", c("build_backward", "graph_get_grad", "opt", "conv_1d_1s", "set_rows")))
-  # These take no handle, and would change the process, write files or start drivers.
-  names <- grep("_n_threads|_lr$|dump_dot|temp_ctx|_dev_|_device|backend_init|init_auto", names, invert = TRUE, value = TRUE)
+  lines <- readLines(test_path("fixtures", "ggml-signatures.txt"))
+  others <- c("build_backward", "graph_get_grad", "opt", "conv_1d_1s", "set_rows")
+  names <- c(sub("\\(.*", "", grep("\\(", lines, value = TRUE)), paste0("ggml_", others))
+  # These would change the process, write files or start drivers, or need what no pool has.
+  left_out <- "_n_threads|_lr$|dump_dot|temp_ctx|_dev_|_device|backend_init|init_auto"
+  names <- grep(left_out, names, invert = TRUE, value = TRUE)
   weights <- ifelse(grepl("_free|ggml_reset", names), 0.2, 1)
   kinds <- c(
     ggml_tensor = "tensor", ggml_graph = "graph", ggml_context = "ctx", ggml_dataset = "dataset",
