@@ -22,6 +22,9 @@
 \alias{ggml_graph_overhead}
 \alias{ggml_type_name}
 \alias{ggml_is_quantized}
+\alias{ggml_op_name}
+\alias{ggml_op_symbol}
+\alias{ggml_unary_op_name}
 \alias{ggml_type_size}
 \alias{ggml_blck_size}
 \alias{ggml_type_sizef}
@@ -41,6 +44,25 @@
 \alias{GGML_TYPE_Q4_K}
 \alias{GGML_TYPE_Q5_K}
 \alias{GGML_TYPE_Q6_K}
+\alias{GGML_TYPE_Q5_0}
+\alias{GGML_TYPE_Q5_1}
+\alias{GGML_TYPE_Q8_1}
+\alias{GGML_TYPE_Q8_K}
+\alias{GGML_TYPE_IQ2_XXS}
+\alias{GGML_TYPE_IQ2_XS}
+\alias{GGML_TYPE_IQ3_XXS}
+\alias{GGML_TYPE_IQ1_S}
+\alias{GGML_TYPE_IQ4_NL}
+\alias{GGML_TYPE_IQ3_S}
+\alias{GGML_TYPE_IQ2_S}
+\alias{GGML_TYPE_IQ4_XS}
+\alias{GGML_TYPE_IQ1_M}
+\alias{GGML_TYPE_TQ1_0}
+\alias{GGML_TYPE_TQ2_0}
+\alias{GGML_TYPE_MXFP4}
+\alias{GGML_TYPE_NVFP4}
+\alias{GGML_TYPE_Q1_0}
+\alias{GGML_TYPE_Q2_0}
 \title{Contexts and their tensors}
 \usage{
 ggml_init(mem_size = 16 * 1024 * 1024, no_alloc = FALSE)
@@ -63,6 +85,9 @@ ggml_tensor_overhead()
 ggml_graph_overhead()
 ggml_type_name(type)
 ggml_is_quantized(type)
+ggml_op_name(op)
+ggml_op_symbol(op)
+ggml_unary_op_name(op)
 ggml_type_size(type)
 ggml_blck_size(type)
 ggml_type_sizef(type)
@@ -82,6 +107,25 @@ GGML_TYPE_Q3_K
 GGML_TYPE_Q4_K
 GGML_TYPE_Q5_K
 GGML_TYPE_Q6_K
+GGML_TYPE_Q5_0
+GGML_TYPE_Q5_1
+GGML_TYPE_Q8_1
+GGML_TYPE_Q8_K
+GGML_TYPE_IQ2_XXS
+GGML_TYPE_IQ2_XS
+GGML_TYPE_IQ3_XXS
+GGML_TYPE_IQ1_S
+GGML_TYPE_IQ4_NL
+GGML_TYPE_IQ3_S
+GGML_TYPE_IQ2_S
+GGML_TYPE_IQ4_XS
+GGML_TYPE_IQ1_M
+GGML_TYPE_TQ1_0
+GGML_TYPE_TQ2_0
+GGML_TYPE_MXFP4
+GGML_TYPE_NVFP4
+GGML_TYPE_Q1_0
+GGML_TYPE_Q2_0
 }
 \arguments{
 \item{ctx}{A context.}
@@ -99,6 +143,8 @@ GGML_TYPE_Q6_K
 \item{tensor}{A tensor.}
 
 \item{value}{A number.}
+
+\item{op}{An op's number, from 0.}
 }
 \value{
 As described for each function.
@@ -112,8 +158,8 @@ as zeros. See \code{vignette("contexts")}.
 \code{ne0} varies fastest, so a tensor's extents are R's \code{dim}. A \emph{row} runs along \code{ne0}, which makes
 it a column of an R matrix. Indices and axes start at 0. Offsets and strides count bytes.
 
-Tensors hold f32, f64, f16, bf16 or i32. The quantised types have names and sizes, but a tensor
-can't have them. Contexts and tensors do not survive \code{\link[=saveRDS]{saveRDS()}}.
+Tensors hold f32, f64, f16, bf16, i32 or quantised blocks, which any op reads as f32; see
+\code{vignette("gguf")}. Contexts and tensors do not survive \code{\link[=saveRDS]{saveRDS()}}.
 }
 \section{Functions}{
 
@@ -134,6 +180,7 @@ can't have them. Contexts and tensors do not survive \code{\link[=saveRDS]{saveR
 \item \code{ggml_get_next_tensor()}: the one made next, or \code{NULL}.
 \item \code{ggml_tensor_overhead()}, \code{ggml_graph_overhead()}: the bytes that one takes besides its contents.
 \item \code{ggml_type_name()}, \code{ggml_is_quantized()}: a type's name, and whether it is stored in blocks.
+\item \code{ggml_op_name()}, \code{ggml_op_symbol()}, \code{ggml_unary_op_name()}: the name or symbol of an op in ggml's numbering.
 \item \code{ggml_type_size()}, \code{ggml_blck_size()}, \code{ggml_type_sizef()}: bytes in a block, elements in a block, and bytes for each element.
 \item \code{ggml_free()}: frees a context with its tensors and graphs. Doing so twice is harmless.
 \item \code{ggml_reset()}: frees the tensors and graphs, and keeps the context.

@@ -1,5 +1,8 @@
-#include "context/custom.h"
+#include "capi/finder.h"
+#include "core/interrupt.h"
+#include "cpu/cpu_device.h"
 #include "r/context_request.h"
+#include "r/hidden_memory.h"
 
 #include <cpp11/declarations.hpp>
 
@@ -7,46 +10,55 @@ using namespace kiln;
 
 namespace {
 
+r::HiddenMemory in_contexts(128 << 20);
+
 const r::Handlers& context_handlers() {
   static const r::Handlers handlers = [] {
     r::Handlers all;
+    r::add_gguf_handlers(all);
     r::add_tensor_handlers(all);
     r::add_graph_handlers(all);
+    r::add_training_handlers(all);
     return all;
   }();
   return handlers;
 }
 
-SEXP registration(int version, const char* name, ggml_custom_op_t kernel,
-                  kiln_custom_gradient_t gradient, void* userdata) {
+SEXP find_finder(int version, capi::Finder& finder) {
   BEGIN_CPP11
-  r::guarded([&] {
-    if (version != KILN_API_VERSION) {
-      fail(ErrorKind::argument, "A package was built for version ", version,
-           " of kiln's C interface, but this is version ", KILN_API_VERSION,
-           ". Install that package again.");
-    }
-    context::register_custom_op(name == nullptr ? "" : name, kernel, gradient, userdata);
-  });
+  finder = r::guarded([&] { return capi::finder_for(version); });
   END_CPP11
 }
 
-void register_from_package(int version, const char* name, ggml_custom_op_t kernel,
-                           kiln_custom_gradient_t gradient, void* userdata) {
-  registration(version, name, kernel, gradient, userdata);
+capi::Finder connect_package(int version) {
+  capi::Finder finder = nullptr;
+  find_finder(version, finder);
+  return finder;
 }
 
 }  // namespace
 
 [[cpp11::init]] void register_c_interface(DllInfo* dll) {
   static_cast<void>(dll);
-  R_RegisterCCallable("kiln", "kiln_register_custom_op",
-                      reinterpret_cast<DL_FUNC>(register_from_package));
+  R_RegisterCCallable("kiln", "kiln_connect", reinterpret_cast<DL_FUNC>(connect_package));
+}
+
+// Apart from the other calls, because a small graph takes less time than sorting arguments does.
+[[cpp11::register]] void cpp_graph_compute(SEXP ctx, SEXP graph) {
+  r::guarded([&] {
+    static const auto* const on_cpu = new context::Placement{{&cpu_device()}};
+    in_contexts.make_room(context::held_bytes());
+    r::Request::contents(ctx, "ctx", "context");
+    const ScopedInterrupts interrupts(cpp11::check_user_interrupt);
+    static_cast<context::ComputeGraph*>(r::Request::contents(graph, "graph", "graph").get())
+        ->compute(*on_cpu);
+  });
 }
 
 // Runs the call or records the op that ggml names "ggml_<name>".
 [[cpp11::register]] SEXP cpp_context_call(SEXP name, SEXP arguments) {
   return r::guarded([&]() -> SEXP {
+    in_contexts.make_room(context::held_bytes());
     std::string word = r::word(name);
     r::Request request(arguments);
     if (request.given().has("inplace") && request.given().flag("inplace")) word += "_inplace";

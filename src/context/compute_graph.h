@@ -21,11 +21,18 @@ class ComputeGraph {
 
   // Adds a result, and the nodes that it needs.
   void expand(const TensorPtr& result);
+  // Throws if its own context has been freed.
+  void require_kept() const;
   // Throws if any of its tensors has been freed.
   void require_live() const;
   const std::vector<TensorPtr>& nodes() const { return nodes_; }
   const std::vector<TensorPtr>& leaves() const { return leaves_; }
   const std::vector<TensorPtr>& results() const { return results_; }
+  // A negative number counts from the end.
+  const TensorPtr& node(Index number) const;
+  // Both give null if there is none.
+  TensorPtr tensor_named(std::string_view name) const;
+  TensorPtr gradient_of(const TensorPtr& parameter) const;
 
   // The same segments are given until the graph or the placement changes.
   std::vector<Segment>& split(const Placement& placement);
@@ -44,6 +51,8 @@ class ComputeGraph {
   std::vector<Segment> segments_;
 };
 
+// How many runs of segments there are on one device.
+Index split_count(const std::vector<Segment>& segments);
 // How many tensors one segment makes and another, on a different device, reads.
 Index copies_between(const std::vector<Segment>& segments);
 

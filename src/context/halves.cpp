@@ -1,20 +1,32 @@
 #include "context/halves.h"
 
 #include "core/error.h"
-#include "onnx/element.h"
+#include "core/thread_pool.h"
+#include "quant/codec.h"
+#include "quant/half.h"
 
 namespace kiln::context {
 namespace {
 
-onnx::Type format_of(DType dtype) {
-  return dtype == DType::f16 ? onnx::Type::f16 : onnx::Type::bf16;
-}
-
-template <class From, class To, class Convert>
-Value on_host(Value x, DType dtype, Convert convert) {
-  const auto run = [convert, n = element_count(x.shape())](void* const* data, Solver*) {
-    for (Index i = 0; i < n; ++i)
-      static_cast<To*>(data[1])[i] = convert(static_cast<const From*>(data[0])[i]);
+// Takes x through the 16-bit type `half`. Either end may be f32 or that type.
+Value through(DType half, Value x, DType dtype) {
+  const auto run = [format = half == DType::f16 ? &quant::types::f16 : &quant::types::bf16,
+                    narrows = x.dtype() != half, widens = dtype != half,
+                    size = element_count(x.shape())](void* const* data, Solver*) {
+    const int tasks = tasks_for(size, 1 << 14);
+    parallel(tasks, [&](int task) {
+      std::array<std::uint16_t, 1024> passing;
+      const Range part = share(size, task, tasks, 32);
+      for (Index at = part.begin; at < part.end; at += count(passing)) {
+        const Index length = std::min<Index>(count(passing), part.end - at);
+        auto* const bits = reinterpret_cast<std::byte*>(
+            narrows && widens ? passing.data()
+                              : static_cast<std::uint16_t*>(data[narrows ? 1 : 0]) + at);
+        if (narrows)
+          quant::encode(*format, static_cast<const float*>(data[0]) + at, bits, length, nullptr);
+        if (widens) quant::decode(*format, bits, static_cast<float*>(data[1]) + at, length);
+      }
+    });
   };
   const auto gradient = [](const Values& inputs, Value, Value g) {
     if (g.dtype() != inputs[0].dtype())
@@ -27,30 +39,23 @@ Value on_host(Value x, DType dtype, Convert convert) {
 }  // namespace
 
 double decode_half(std::uint16_t bits, DType dtype) {
-  return onnx::decode_float(bits, format_of(dtype));
+  return dtype == DType::f16 ? quant::from_f16(bits) : quant::from_bf16(bits);
 }
 
 std::uint16_t encode_half(double number, DType dtype) {
-  return onnx::encode_float(number, format_of(dtype));
+  const auto single = static_cast<float>(number);
+  return dtype == DType::f16 ? quant::to_f16(single) : quant::to_bf16(single);
 }
 
 Value converted(Value x, DType dtype) {
-  const DType from = x.dtype();
-  if (from == dtype) return x;
-  if (size_of(from) == 2) {
-    x = on_host<std::uint16_t, float>(
-        x, DType::f32, [from](std::uint16_t bits) { return decode_half(bits, from); });
-  }
-  if (size_of(dtype) != 2) return cast(x, dtype);
-  return on_host<float, std::uint16_t>(
-      cast(x, DType::f32), dtype, [dtype](float number) { return encode_half(number, dtype); });
+  if (x.dtype() == dtype) return x;
+  if (size_of(x.dtype()) == 2) x = through(x.dtype(), x, DType::f32);
+  return size_of(dtype) == 2 ? through(dtype, cast(x, DType::f32), dtype) : cast(x, dtype);
 }
 
 Value as_stored(Value x, DType dtype) {
   if (size_of(dtype) != 2) return converted(x, dtype);
-  return on_host<float, float>(converted(x, DType::f32), DType::f32, [dtype](float number) {
-    return decode_half(encode_half(number, dtype), dtype);
-  });
+  return through(dtype, converted(x, DType::f32), DType::f32);
 }
 
 }  // namespace kiln::context

@@ -6,6 +6,7 @@
 
 #include "context/tensor.h"
 #include "context/views.h"
+#include "quant/ops.h"
 
 namespace kiln::context {
 
@@ -44,7 +45,17 @@ struct Call : Arguments {
   std::optional<DType> result_dtype{};
   // New contents for other sources, by their place among them.
   std::vector<std::pair<int, Value>> side_writes{};
+  // The number that Operation::variable names, as one f32.
+  Value variable{};
 
+  // For each source whose bytes can be read as they are, how. Empty for placeholders.
+  std::vector<std::optional<quant::Packed>> packed{};
+  // Whether the program finds gradients, which the ops on those bytes lack.
+  bool differentiated = false;
+  // If set, the target's whole storage, in place of the op's value.
+  Value new_bytes{};
+
+  const quant::Packed* packed_source(std::string_view name) const;
   Value stored(std::string_view name) const;
   // Floats, as f64 if any source is and otherwise as f32.
   Value floats(std::string_view name) const;
@@ -71,6 +82,8 @@ struct Operation {
   std::function<TensorPtr(Context&, const Arguments&)> view{};
   // The source that receives the result, if no new storage does.
   const char* target = nullptr;
+  // Its only setting, if that reaches the program at run time, so that a new one compiles nothing.
+  const char* variable = nullptr;
 };
 
 using Operations = std::map<std::string, Operation, std::less<>>;
@@ -82,6 +95,7 @@ void define_sequence_ops(Operations& table);
 void define_image_ops(Operations& table);
 void define_custom_ops(Operations& table);
 void define_training_ops(Operations& table);
+void define_objectives(Operations& table);
 
 // Null if there is none.
 const Operation* find_operation(std::string_view name);

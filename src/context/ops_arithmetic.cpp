@@ -1,8 +1,8 @@
 // Elementwise functions, gated units, reductions, norms, sorting and matrix products.
 #include <cmath>
-#include <numeric>
 
-#include "context/operation.h"
+#include "context/packed.h"
+#include "context/sorting.h"
 #include "graph/autodiff.h"
 
 namespace kiln::context {
@@ -158,34 +158,9 @@ void define_norms(Operations& table) {
   define_like_a(table, "group_norm", group_norm);
 }
 
-// The positions of each row's first `kept` elements in order. Ties keep their order; NaN is last.
-template <class Number>
-void sort_rows(const void* input, void* output, Index rows, Index width, Index kept, bool falling) {
-  std::vector<std::int32_t> order(width);
-  for (Index row = 0; row < rows; ++row) {
-    const Number* x = static_cast<const Number*>(input) + row * width;
-    const auto before = [&](int i, int j) {
-      if (std::isnan(x[i]) != std::isnan(x[j])) return std::isnan(x[j]);
-      return x[i] < x[j] ? !falling : (x[j] < x[i] ? falling : i < j);
-    };
-    std::iota(order.begin(), order.end(), 0);
-    std::nth_element(order.begin(), order.begin() + kept, order.end(), before);
-    std::sort(order.begin(), order.begin() + kept, before);
-    std::copy_n(order.begin(), kept, static_cast<std::int32_t*>(output) + row * kept);
-  }
-}
-
-Value sorted_positions(const Call& call, Index kept, bool falling) {
-  const Value a = call.floats("a");
-  Shape shape = a.shape();
-  const Index width = std::exchange(shape.back(), kept);
-  call.require(width <= INT32_MAX, "Rows are too long to sort");
-  const Index rows = element_count(shape) / kept;
-  const auto sort = a.dtype() == DType::f64 ? sort_rows<double> : sort_rows<float>;
-  const auto run = [=](void* const* data, Solver*) {
-    sort(data[0], data[1], rows, width, kept, falling);
-  };
-  return foreign({run, {}}, {a}, {DType::i32, shape});
+Value sortable_rows(const Call& call) {
+  call.require(call.tensor("a")->ne[0] <= INT32_MAX, "Rows are too long to sort");
+  return call.floats("a");
 }
 
 void define_reductions(Operations& table) {
@@ -206,11 +181,17 @@ void define_reductions(Operations& table) {
     return cast(sum_all(equal(a, cast(call.stored("b"), DType::f64))), DType::i32);
   });
   define(table, "argsort", [](Call& call) {
-    return sorted_positions(call, call.tensor("a")->ne[0], call.flag("order"));
+    return sorted_positions(sortable_rows(call), call.tensor("a")->ne[0], call.flag("order"));
   });
   define(table, "top_k", [](Call& call) {
-    return sorted_positions(call, call.whole("k", 1, call.tensor("a")->ne[0]), true);
+    return sorted_positions(sortable_rows(call), call.whole("k", 1, call.tensor("a")->ne[0]), true);
   });
+}
+
+// A product rearranges its right operand, which costs more than the arithmetic of a few rows.
+Value product_by_weights(Value rows, Value weights) {
+  if (rows.extent(0) > 16 || weights.extent(1) < 256) return matmul(rows, weights);
+  return swap_last_axes(matmul(swap_last_axes(weights), swap_last_axes(rows)));
 }
 
 // Each matrix of `shared` serves a run of consecutive matrices of `each`, from the right.
@@ -224,7 +205,8 @@ Value product_with_shared(const Call& call, Value each, Value shared) {
   const Index rows = own[1] / few[1] * own[2];
   const Shape result{own[0], own[1], own[2], few[3]};
   if (few[0] * few[1] == 1) {
-    return reshape(matmul(reshape(each, {outer * rows, own[3]}), reshape(shared, {few[2], few[3]})),
+    return reshape(product_by_weights(reshape(each, {outer * rows, own[3]}),
+                                      reshape(shared, {few[2], few[3]})),
                    result);
   }
   shared = reshape(broadcast(reshape(shared, {few[0], 1, few[1], few[2], few[3]}),
@@ -245,6 +227,7 @@ Value expert_product(Call& call) {
   call.require(experts.extent(0) * b.extent(0) * ids.extent(0) * ids.extent(1) == 1 &&
                    b.extent(1) == tokens && used % b.extent(2) == 0 && b.extent(3) == depth,
                "The shapes must be [k, m, experts], [k, used or 1, tokens] and [used, tokens]");
+  if (const Value packed = packed_expert_product(call, ids)) return packed;
   const Index pairs = tokens * used;
   const Shape result{tokens, used, rows};
   if (pairs <= experts.extent(1)) {
@@ -271,7 +254,10 @@ void define_arithmetic(Operations& table) {
   define_norms(table);
   define_reductions(table);
   define(table, "mul_mat", [](Call& call) {
-    return product_with_shared(call, call.floats4("b"), swap_last_axes(call.floats4("a")));
+    const Value plain =
+        product_with_shared(call, call.floats4("b"), swap_last_axes(call.floats4("a")));
+    const Value packed = packed_product(call);
+    return packed ? packed : plain;
   });
   define(table, "out_prod", [](Call& call) {
     return product_with_shared(call, swap_last_axes(call.floats4("b")), call.floats4("a"));

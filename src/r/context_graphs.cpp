@@ -1,11 +1,8 @@
 // The ggml API's calls on graphs: building, inspecting, placing, computing and training.
-#include <chrono>
-
 #include "context/access.h"
 #include "context/custom.h"
 #include "context/minimize.h"
 #include "core/interrupt.h"
-#include "cpu/cpu_device.h"
 #include "gpu/devices.h"
 #include "r/context_request.h"
 
@@ -15,27 +12,8 @@ namespace {
 using context::ComputeGraph;
 using context::TensorPtr;
 
-// From a list of `devices`, with the `pinned` tensors and the `pins` that name their devices.
-context::Placement placement_in(const Request& request) {
-  SEXP given = request.sexp("placement");
-  if (given == R_NilValue) return {{&cpu_device()}};
-  context::Placement placement;
-  for (SEXP name : elements(field(given, "devices")))
-    placement.devices.push_back(&find_device(word(name)));
-  const std::vector<SEXP> pinned = elements(field(given, "pinned"));
-  const std::vector<SEXP> pins = elements(field(given, "pins"));
-  if (placement.devices.empty() || pinned.size() != pins.size())
-    fail(ErrorKind::type, "The scheduler is damaged.");
-  for (int i = 0; i < count(pinned); ++i) {
-    const auto tensor =
-        std::static_pointer_cast<context::Tensor>(Request::contents(pinned[i], "tensor", "tensor"));
-    placement.pinned[tensor] = &find_device(word(pins[i]));
-  }
-  return placement;
-}
-
 cpp11::sexp split_summary(const std::vector<context::Segment>& segments) {
-  return integers({count(segments), context::copies_between(segments)});
+  return integers({context::split_count(segments), context::copies_between(segments)});
 }
 
 cpp11::sexp forward_graph(const Request& request) {
@@ -74,50 +52,36 @@ void add_structure_handlers(Handlers& handlers) {
   KILN_HANDLER("graph_overhead") { return real_scalar(sizeof(ComputeGraph)); };
   KILN_HANDLER("graph_n_nodes") { return cpp11::as_sexp(count(request.graph().nodes())); };
   KILN_HANDLER("graph_node") {
-    const auto& nodes = request.graph().nodes();
-    const Index i = request.given().whole("i", -count(nodes), count(nodes) - 1);
-    return tensor_handle(nodes[i < 0 ? i + count(nodes) : i]);
+    return tensor_handle(request.graph().node(request.given().whole("i", -INT32_MAX)));
   };
   KILN_HANDLER("graph_get_tensor") {
-    const std::string& name = request.string("name");
-    for (const auto* group : {&request.graph().leaves(), &request.graph().nodes()}) {
-      for (const TensorPtr& tensor : *group) {
-        if (tensor->name == name) return tensor_handle(tensor);
-      }
-    }
-    return R_NilValue;
+    return tensor_handle(request.graph().tensor_named(request.string("name")));
   };
   KILN_HANDLER("custom_ops") { return cpp11::as_sexp(context::custom_op_names()); };
-  KILN_HANDLER("time_us") {
-    static const auto start = std::chrono::steady_clock::now();
-    return real_scalar((std::chrono::steady_clock::now() - start) / std::chrono::microseconds(1));
-  };
+  KILN_HANDLER("time_us") { return real_scalar(ggml_time_us()); };
 }
 
 void add_compute_handlers(Handlers& handlers) {
-  KILN_HANDLER("graph_compute") {
-    request.context();
-    request.graph().compute({{&cpu_device()}});
-    return R_NilValue;
-  };
   KILN_HANDLER("compute_placed") {
-    const context::Placement placement = placement_in(request);
+    const context::Placement placement = request.placement();
+    const ScopedInterrupts interrupts(cpp11::check_user_interrupt);
     request.graph().compute(placement);
     return split_summary(request.graph().split(placement));
   };
   KILN_HANDLER("plan_placed") {
-    std::vector<context::Segment>& segments = request.graph().split(placement_in(request));
+    std::vector<context::Segment>& segments = request.graph().split(request.placement());
     Index bytes = 0;
     for (context::Segment& segment : segments) bytes += segment.scratch_bytes();
-    return real_vector({count(segments), context::copies_between(segments), bytes});
+    return real_vector({context::split_count(segments), context::copies_between(segments), bytes});
   };
   KILN_HANDLER("device_for") {
-    return cpp11::as_sexp(public_name(placement_in(request).device_for(request.pointer("tensor"))));
+    return cpp11::as_sexp(public_name(request.placement().device_for(request.pointer("tensor"))));
   };
   KILN_HANDLER("supports") {
     return cpp11::as_sexp(
         context::supports(find_device(request.string("device")), request.tensor("op")));
   };
+  KILN_HANDLER("held_bytes") { return real_scalar(context::held_bytes()); };
   KILN_HANDLER("programs_compiled") { return real_scalar(context::programs_compiled()); };
 }
 
@@ -125,7 +89,7 @@ cpp11::sexp minimum_of(const Request& request) {
   request.context();
   const ScopedInterrupts interrupts(cpp11::check_user_interrupt);
   const context::Minimum found =
-      context::minimize(request.pointer("f"), request.given(), placement_in(request));
+      context::minimize(request.pointer("f"), request.given(), request.placement());
   cpp11::sexp result = cpp11::safe[Rf_allocVector](VECSXP, 3);
   SET_VECTOR_ELT(result, 0, cpp11::as_sexp(found.value));
   SET_VECTOR_ELT(result, 1, cpp11::as_sexp(static_cast<int>(found.iterations)));
@@ -138,9 +102,8 @@ void add_gradient_handlers(Handlers& handlers) {
     return context_handle(context::build_backward(request.context(), request.graph()), "graph");
   };
   KILN_HANDLER("graph_get_grad") {
-    for (const auto& [parameter, gradient] : request.graph().gradients) {
-      if (parameter == request.pointer("tensor")) return tensor_handle(gradient);
-    }
+    if (const TensorPtr gradient = request.graph().gradient_of(request.pointer("tensor")))
+      return tensor_handle(gradient);
     fail(ErrorKind::argument,
          "`tensor` must be a parameter of a graph from `ggml_build_backward()`.");
   };

@@ -1,12 +1,15 @@
 #include "r/context_request.h"
 
+#include "cpu/cpu_device.h"
+#include "gpu/devices.h"
+
 namespace kiln::r {
 namespace {
 
-SEXP tag_of(const char* kind) { return Rf_install((std::string("ggml_") + kind).c_str()); }
-
-bool has_tag(SEXP x, const char* kind) {
-  return TYPEOF(x) == EXTPTRSXP && R_ExternalPtrTag(x) == tag_of(kind);
+bool has_tag(SEXP x, std::string_view kind) {
+  if (TYPEOF(x) != EXTPTRSXP || TYPEOF(R_ExternalPtrTag(x)) != SYMSXP) return false;
+  const std::string_view tag = CHAR(PRINTNAME(R_ExternalPtrTag(x)));
+  return tag.starts_with("ggml_") && tag.substr(5) == kind;
 }
 
 }  // namespace
@@ -53,8 +56,26 @@ const std::string& Request::string(const char* name) const {
 
 context::ComputeGraph& Request::graph(const char* name) const {
   auto& graph = object<context::ComputeGraph>(name, "graph");
-  graph.require_live();
+  graph.require_kept();
   return graph;
+}
+
+context::Placement Request::placement() const {
+  SEXP given = sexp("placement");
+  if (given == R_NilValue) return {{&cpu_device()}};
+  context::Placement placement;
+  for (SEXP name : elements(field(given, "devices")))
+    placement.devices.push_back(&find_device(word(name)));
+  const std::vector<SEXP> pinned = elements(field(given, "pinned"));
+  const std::vector<SEXP> pins = elements(field(given, "pins"));
+  if (placement.devices.empty() || pinned.size() != pins.size())
+    fail(ErrorKind::type, "The scheduler is damaged.");
+  for (int i = 0; i < count(pinned); ++i) {
+    const auto tensor =
+        std::static_pointer_cast<context::Tensor>(contents(pinned[i], "tensor", "tensor"));
+    placement.pinned[tensor] = &find_device(word(pins[i]));
+  }
+  return placement;
 }
 
 const std::shared_ptr<void>& Request::contents(SEXP handle, std::string_view name,

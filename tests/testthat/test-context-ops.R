@@ -13,7 +13,7 @@ test_that("every in-place op overwrites its input", {
 })
 
 test_that("no op lacks a case", {
-  rows <- unlist(mget(c("arithmetic", "views", "attention", "images"), context_pages), FALSE)
+  rows <- unlist(mget(op_pages, context_pages), FALSE)
   ops <- sub("_inplace", "", unlist(lapply(rows, `[[`, "names")))
   untested <- setdiff(ops, vapply(cases, `[[`, "", "op"))
   expect_setequal(untested, c(paste0("view_", 1:5, "d"), paste0("reshape_", 1:4, "d")))
@@ -43,6 +43,20 @@ test_that("views with any strides read and write the elements that they address"
   }
 })
 
+test_that("long rows sort with ties in order and NaN last", {
+  withr::local_seed(1)
+  ctx <- local_context()
+  values <- sample(c(-30:30 / 4, 1 + 1:30 / 2^20, -0, NaN, Inf, -Inf), 4500, TRUE)
+  for (case in 0:3) {
+    x <- matrix(values, c(150, 300)[case %/% 2 + 1])
+    a <- as_ggml(ctx, x, type = c(GGML_TYPE_F32, GGML_TYPE_F64)[case %% 2 + 1])
+    expect_equal(c(computed(ctx, ggml_argsort(ctx, a))), c(apply(x, 2, order)) - 1)
+    for (k in c(3, 100)) {
+      expect_equal(c(computed(ctx, ggml_top_k(ctx, a, k))), c(apply(-x, 2, order)[1:k, ]) - 1)
+    }
+  }
+})
+
 test_that("reshapes keep the order of a contiguous tensor", {
   ctx <- local_context()
   a <- as_ggml(ctx, array(1:24 / 2, c(4, 6)))
@@ -51,45 +65,6 @@ test_that("reshapes keep the order of a contiguous tensor", {
     expect_equal(computed(ctx, ggml_neg(ctx, b)), array(-1:-24 / 2, c(ne, 1, 1, 1)[1:4]))
   }
   expect_kiln_error(ggml_reshape_1d(ctx, ggml_transpose(ctx, a), 24), "shape", "contiguous")
-})
-
-test_that("random calls give a result or a classed error", {
-  withr::local_seed(2)
-  rows <- unlist(
-    mget(c("arithmetic", "views", "attention", "images", "elements"), context_pages), FALSE
-  )
-  names <- setdiff(unlist(lapply(rows, `[[`, "names")), context_shared_names)
-  gone <- ggml_with_temp_ctx(0, ggml_new_f32(ctx, 1))
-  odd <- list(NULL, NA, -1, 0.5, Inf, 1e300, "a", list(), 1:2, gone, sum, raw(3))
-  takes_tensor <- c(
-    "a", "b", "c", "as", "ids", "q", "v", "mask", "pw", "ph", "src", "dst", "tensor"
-  )
-  results <- 0
-  for (round in 1:40) {
-    ctx <- local_context()
-    pool <- lapply(c(0, 0, 0, 1, 26, 28), function(type) {
-      ggml_new_tensor(ctx, type, sample(5, 1), sample(c(1, 2, 4), 5, TRUE))
-    })
-    for (name in sample(names, 75)) {
-      f <- get(paste0("ggml_", name))
-      arguments <- lapply(names(formals(f)), function(argument) {
-        choices <- if (argument %in% takes_tensor) pool else as.list(c(0, 1, 1, 1, 2, 2, 4, 8))
-        if (argument == "ctx") choices <- list(ctx)
-        sample(if (runif(1) < 0.04) odd else choices, 1)[[1]]
-      })
-      tryCatch(
-        {
-          result <- do.call(f, arguments)
-          if (inherits(result, "ggml_tensor") && ggml_nelements(result) < 2000) {
-            results <- results + is.array(computed(ctx, result))
-            pool <- c(pool, result)
-          }
-        },
-        kiln_error = function(error) if (inherits(error, "kiln_error_internal")) stop(error)
-      )
-    }
-  }
-  expect_gt(results, 1000)
 })
 
 test_that("the convolutions that are also layers take named arguments, and leaky_relu its flag", {

@@ -2,11 +2,13 @@ skip_without_gpu()
 backend <- ggml_backend_init_by_name(gpu)
 
 test_that("a sample of ops match their definitions on a GPU", {
-  cases <- Filter(function(case) case$op != "count_equal", op_cases())
+  # Counting compares in f64, which Vulkan lacks.
+  cases <- Filter(function(case) case$op != "count_equal" || !startsWith(gpu, "vulkan"), op_cases())
   every <- as.integer(Sys.getenv("KILN_TEST_EVERY", "16"))
-  expect_identical(
-    on_gpu(failing_cases(rev(cases)[seq(1, length(cases), every)], backend, TRUE)), character()
-  )
+  cases <- rev(cases)[seq(1, length(cases), every)]
+  for (permuted in c(TRUE, if (every == 1) FALSE)) {
+    expect_identical(on_gpu(failing_cases(cases, backend, permuted)), character())
+  }
 })
 
 test_that("a scheduler gives custom ops to the CPU", {
@@ -36,4 +38,14 @@ test_that("devices are listed", {
   expect_gte(ggml_backend_dev_count(), 2)
   expect_identical(ggml_backend_dev_type(ggml_backend_dev_get(0)), ggml_backend_device_type_cpu())
   expect_identical(ggml_backend_name(ggml_backend_init_by_type(0)), "CPU")
+})
+
+test_that("a cache is written and read at any offset with no new program on a GPU", {
+  withr::local_seed(1)
+  on_gpu(expect_cached_attention(backend, steps = 3))
+})
+
+test_that("the optimiser and a fit follow the gradient on a GPU", {
+  withr::local_seed(1)
+  on_gpu(expect_one_update(ggml_opt_loss_type_cross_entropy(), backend))
 })
