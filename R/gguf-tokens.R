@@ -50,7 +50,7 @@ word_lengths <- function(text, patterns) {
   other <- points > 127L | points <= 8L
   letters <- unique(points[other])
   classes <- rep(8L, length(letters))
-  for (i in seq_along(letter_classes)) {
+  for (i in if (length(letters) > 0L) seq_along(letter_classes)) {
     classes[grepl(letter_classes[i], intToUtf8(letters, multiple = TRUE), perl = TRUE)] <- i
   }
   plain <- rawToChar(as.raw(replace(points, other, classes[match(points[other], letters)])))
@@ -72,7 +72,8 @@ word_lengths <- function(text, patterns) {
 #' These use the file's own vocabulary, which may be SentencePiece's (`tokenizer.ggml.model` is
 #' `"llama"`) or byte-level BPE (`"gpt2"`). For BPE, `tokenizer.ggml.pre` names the rule that cuts text
 #' into words. Those of GPT-2, GPT-4o, Llama 3 and 4, Qwen, Mistral, Falcon, StarCoder, SmolLM and
-#' their relatives are known; any other is an error.
+#' their relatives are known; any other is an error. As in llama.cpp, BPE leaves out a byte for which
+#' the vocabulary has no token.
 #' @param x A file from [gguf_load()].
 #' @param text One string.
 #' @param add_special Whether to add the tokens that the model expects at the start and end.

@@ -34,7 +34,8 @@ encoding \code{"bytes"}.
 These use the file's own vocabulary, which may be SentencePiece's (\code{tokenizer.ggml.model} is
 \code{"llama"}) or byte-level BPE (\code{"gpt2"}). For BPE, \code{tokenizer.ggml.pre} names the rule that cuts text
 into words. Those of GPT-2, GPT-4o, Llama 3 and 4, Qwen, Mistral, Falcon, StarCoder, SmolLM and
-their relatives are known; any other is an error.
+their relatives are known; any other is an error. As in llama.cpp, BPE leaves out a byte for which
+the vocabulary has no token.
 }
 \examples{
 path <- gguf_write(tempfile(), metadata = list(

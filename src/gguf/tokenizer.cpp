@@ -225,8 +225,7 @@ void Tokenizer::add_words(std::string_view text, const Options& options, Tokens&
     for (std::string_view piece : merged(word, cost)) {
       if (add(piece)) continue;
       for (; !piece.empty(); piece.remove_prefix(letter_length(piece))) {
-        if (!add(piece.substr(0, letter_length(piece))))
-          tokens.push_back(token_number("unknown", 0));
+        add(piece.substr(0, letter_length(piece)));
       }
     }
   }

@@ -30,6 +30,7 @@ class Grid {
     }
   }
 
+  float bottom() const { return first_; }
   float top() const { return first_ + spacing_ * (levels - 1); }
   const float* point(int index) const { return &points_[index * length]; }
 
@@ -146,14 +147,21 @@ class GridFitter {
 
   float free_scale(int group) {
     float extreme = 0;
-    for (int i = 0; i < size_; ++i) extreme = std::max(extreme, std::fabs(y_[group * size_ + i]));
+    float least = INFINITY;
+    for (const float y : std::span(y_ + group * size_, size_)) {
+      extreme = std::max(extreme, std::fabs(y));
+      least = std::min(least, std::fabs(y));
+    }
     const bool ternary = plan_.signs > Signs::even;
     Sums best;
-    for (int i = 0; i < (ternary ? 2 : 5); ++i) {
-      const float reach = ternary ? 1.4F + 0.7F * i : 0.8F + 0.1F * i;
-      const Sums sums = search(group, extreme / (reach * grid_.top()), true);
+    const auto consider = [&](float level) {
+      const Sums sums = search(group, extreme / level, true);
       if (sums.error(sums.scale()) < best.error(best.scale())) best = sums;
-    }
+    };
+    for (int i = 0; i < (ternary ? 2 : 5); ++i)
+      consider(grid_.top() * (ternary ? 1.4F + 0.7F * i : 0.8F + 0.1F * i));
+    // Numbers of one size fit the point whose coordinates are all the lowest.
+    if (!ternary && 2 * least > extreme) consider(grid_.bottom());
     return best.scale();
   }
 

@@ -18,7 +18,8 @@ void exercise(const std::string& bytes) {
   for (const gguf::TensorInfo& tensor : header.tensors) {
     if (tensor.elements() == 0) continue;
     // A copy of the exact size, so that reading past a block is noticed.
-    const auto* first = reinterpret_cast<const std::byte*>(&bytes[header.data_offset + tensor.offset]);
+    const auto* first =
+        reinterpret_cast<const std::byte*>(&bytes[header.data_offset + tensor.offset]);
     const std::vector<std::byte> stored(first, first + tensor.bytes());
     std::vector<double> numbers(tensor.elements());
     quant::decode(*tensor.format, stored.data(), numbers.data(), tensor.elements());

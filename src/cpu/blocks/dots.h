@@ -200,7 +200,7 @@ KILN_INLINE void multiply_unit(const Unpacked* w, const RoundedUnit* x, Floats* 
       for (int v = 0; v < vectors; ++v) {
         Floats product = __builtin_convertvector(wide[t][v], Floats) * w[v].scale[part];
         if (safe > 0)
-          product = fused_madd(w[v].least[part], -splat<Floats>(x[t].sums[words == 8 ? 2 : part]),
+          product = fused_madd(w[v].least[part], splat<Floats>(x[t].lacks[words == 8 ? 2 : part]),
                                product);
         sums[t * vectors + v] =
             fused_madd(product, splat<Floats>(x[t].scale), sums[t * vectors + v]);
@@ -274,7 +274,7 @@ inline void round_units(const float* from, RoundedUnit* to, Index stride, Index 
     for (int i = 16; i < 32; ++i) high += bytes[i];
     *to = {{},
            scale,
-           {static_cast<float>(low), static_cast<float>(high), static_cast<float>(low + high)}};
+           {static_cast<float>(-low), static_cast<float>(-high), static_cast<float>(-low - high)}};
     std::memcpy(to->words, bytes, sizeof bytes);
   }
 }

@@ -11,8 +11,8 @@ namespace kiln::cpu {
 struct alignas(16) RoundedUnit {
   std::int32_t words[8];
   float scale;
-  // Of the bytes in each half, and in the whole.
-  float sums[3];
+  // Minus the sum of the bytes in each half, and in the whole.
+  float lacks[3];
 };
 
 // A tile multiplies two vectors of weights' rows by this many rows of activations.
