@@ -1,4 +1,4 @@
-block_types <- c(quantized_types, "q8_1")
+block_types <- c(kiln:::quantized_types, "q8_1")
 
 # A tensor of `type` with random numbers, and the numbers that it then holds.
 stored_ggml <- function(ctx, type, ...) {
