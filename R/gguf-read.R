@@ -7,9 +7,9 @@ gguf_handle <- function(x) {
 
 #' Read GGUF files
 #'
-#' `gguf_load()` reads the header of a file of version 2 or 3. A tensor is read only when it is asked
-#' for, and that is an error if the file has changed since. Any part of a split file opens them all.
-#' See `vignette("gguf")`.
+#' `gguf_load()` reads the header of a file of version 2 or 3. A tensor is read only when it is
+#' asked for, and that is an error if the file has changed since. Any part of a split file opens
+#' them all. See `vignette("gguf")`.
 #'
 #' A tensor's shape lists its fastest axis first, so it is R's `dim`. Python's `gguf` package lists
 #' it last: a 3 x 5 matrix there is its 5 x 3 transpose here.
@@ -19,8 +19,8 @@ gguf_handle <- function(x) {
 #' strings of digits. Text that is not UTF-8 has the encoding `"bytes"`, in which a zero byte is
 #' written `"\xc0\x80"`.
 #'
-#' A header may have 512 MiB, 2^23 strings, 2^20 keys, tensors and inner arrays, and arrays nested 64
-#' deep. Big-endian files are refused. An open file does not survive [saveRDS()].
+#' A header may have 512 MiB, 2^23 strings, 2^20 keys, tensors and inner arrays, and arrays nested
+#' 64 deep. Big-endian files are refused. An open file does not survive [saveRDS()].
 #' @param path The file.
 #' @param meta_only Whether to read only descriptions. The file may then end after its header.
 #' @param x A file from `gguf_load()`.

@@ -1,5 +1,6 @@
-# Byte-level BPE first cuts text into words by regular expressions. R's matching takes quadratic time
-# on UTF-8, so each letter beyond ASCII is replaced by a control character that stands for its class.
+# Byte-level BPE first cuts text into words by regular expressions. R's matching takes quadratic
+# time on UTF-8, so each letter beyond ASCII is replaced by a control character that stands for its
+# class.
 letter_classes <- c(
   "[\\p{Lu}\\p{Lt}]", "\\p{Ll}", "[\\p{Lm}\\p{Lo}]", "\\p{M}", "\\p{N}", "[\\p{Z}\u0085]", "\\p{P}"
 )
@@ -16,9 +17,8 @@ word_rules <- local({
   spaces <- "[<S>]+(?![^<S>])|[<S>]+"
   gpt2 <- paste0(suffix, "| ?[<L>]+| ?[<N>]+| ?[^<S><L><N>]+|", spaces)
   later <- function(word, digits, letter = "<L>", ends = "") {
-    paste0(
-      word, "|[<N>]{1,", digits, "}| ?[^<S><N>", letter, "]+[\\r\\n", ends, "]*|[<S>]*[\\r\\n]+|", spaces
-    )
+    others <- paste0(" ?[^<S><N>", letter, "]+[\\r\\n", ends, "]*")
+    paste(word, paste0("[<N>]{1,", digits, "}"), others, "[<S>]*[\\r\\n]+", spaces, sep = "|")
   }
   lead <- "[^\\r\\n<L><N>]?"
   word <- function(letter) paste0("(?i:", suffix, ")|", lead, "[", letter, "]+")
@@ -70,21 +70,21 @@ word_lengths <- function(text, patterns) {
 #' Turn text into a GGUF model's tokens, and back
 #'
 #' These use the file's own vocabulary, which may be SentencePiece's (`tokenizer.ggml.model` is
-#' `"llama"`) or byte-level BPE (`"gpt2"`). For BPE, `tokenizer.ggml.pre` names the rule that cuts text
-#' into words. Those of GPT-2, GPT-4o, Llama 3 and 4, Qwen, Mistral, Falcon, StarCoder, SmolLM and
-#' their relatives are known; any other is an error. As in llama.cpp, BPE leaves out a byte for which
-#' the vocabulary has no token.
+#' `"llama"`) or byte-level BPE (`"gpt2"`). For BPE, `tokenizer.ggml.pre` names the rule that cuts
+#' text into words. Those of GPT-2, GPT-4o, Llama 3 and 4, Qwen, Mistral, Falcon, StarCoder, SmolLM
+#' and their relatives are known; any other is an error. As in llama.cpp, BPE leaves out a byte for
+#' which the vocabulary has no token.
 #' @param x A file from [gguf_load()].
 #' @param text One string.
 #' @param add_special Whether to add the tokens that the model expects at the start and end.
-#' @param parse_special Whether a control token's name in the text, such as `"<|im_start|>"`, becomes
-#'   that token. Leave it off for text that you don't trust.
+#' @param parse_special Whether a control token's name in the text, such as `"<|im_start|>"`,
+#'   becomes that token. Leave it off for text that you don't trust.
 #' @param tokens Token numbers, from 0.
 #' @param special Whether to spell out control tokens.
-#' @param trim Whether to drop the space that SentencePiece puts before a text. Use `FALSE` for tokens
-#'   that continue one.
-#' @return Token numbers from 0, or one string. Tokens that end within a letter give a string with the
-#'   encoding `"bytes"`.
+#' @param trim Whether to drop the space that SentencePiece puts before a text. Use `FALSE` for
+#'   tokens that continue one.
+#' @return Token numbers from 0, or one string. Tokens that end within a letter give a string with
+#'   the encoding `"bytes"`.
 #' @examples
 #' path <- gguf_write(tempfile(), metadata = list(
 #'   tokenizer.ggml.model = "gpt2",
@@ -102,7 +102,7 @@ gguf_tokenize <- function(x, text, add_special = TRUE, parse_special = FALSE) {
   rule <- cpp_gguf_word_rule(gguf_handle(x))
   if (!rule %in% c("", names(word_rules))) {
     abort_kiln(
-      "file", "The file's rule for cutting words, ", encodeString(rule, quote = "`"), ", is unknown.",
+      "file", "The file cuts words by an unknown rule, ", encodeString(rule, quote = "`"), ".",
       hint = paste0("These are known: ", format_names(names(word_rules), most = Inf), ".")
     )
   }

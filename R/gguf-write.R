@@ -8,21 +8,21 @@ gguf_value_types <- c(
 #' leaves the earlier one whole.
 #'
 #' Readers such as llama.cpp expect exact types in the metadata. Strings and logicals keep theirs.
-#' A double is rounded to f32. One integer, such as `22L`, is u32 unless it is negative, and several
-#' are an array of i32. A list is an array of arrays. `gguf_value()` chooses any other type, and
-#' `gguf_metadata(x, typed = TRUE)` keeps those of a file. The keys that describe a split file are
-#' left out, and `general.alignment` is obeyed.
+#' Doubles are rounded to f32, unless one is beyond 2^24 and has over six digits. One integer, such
+#' as `22L`, is u32 unless it is negative, and several are an array of i32. A list is an array of
+#' arrays. `gguf_value()` chooses any other type, and `gguf_metadata(x, typed = TRUE)` keeps those
+#' of a file. The keys that describe a split file are left out, and `general.alignment` is obeyed.
 #' @param path The file.
 #' @param tensors A named list of numeric arrays, ggml tensors and `gguf_blocks()`; or a file from
 #'   [gguf_load()], to copy or quantise its tensors. A name may have at most 63 bytes.
-#' @param metadata A named list.
+#' @param metadata A named list. If `tensors` is a file, the default is that file's.
 #' @param type For `gguf_write()`, the type to store: one for all matrices, or several named by
 #'   tensor, or a function of a tensor's name and shape. A type is a name such as `"q4_K"` or a
 #'   `GGML_TYPE_` constant. Where none is given, doubles become f32 and integers i32, and other
 #'   tensors keep their bytes. One type for all leaves vectors and integers so too.
 #'
-#'   For `gguf_value()`, one of `"u8"`, `"i8"`, `"u16"`, `"i16"`, `"u32"`, `"i32"`, `"u64"`, `"i64"`,
-#'   `"f32"`, `"f64"`, `"bool"`, `"string"` and `"array"`.
+#'   For `gguf_value()`, one of `"u8"`, `"i8"`, `"u16"`, `"i16"`, `"u32"`, `"i32"`, `"u64"`,
+#'   `"i64"`, `"f32"`, `"f64"`, `"bool"`, `"string"` and `"array"`.
 #' @param imatrix A list of importance weights, named by tensor. See [ggml_quantize_chunk()].
 #' @param x A vector, or a list of them. Large integers may be strings of digits.
 #' @param array Whether to store an array even of one item.
@@ -35,14 +35,14 @@ gguf_value_types <- c(
 #' gguf_write(path, tensors, list(layers = 1L, seed = gguf_value(42, "u64")), type = "f16")
 #'
 #' # Quantise that file.
-#' file <- gguf_load(path)
-#' gguf_write(path, file, gguf_metadata(file, typed = TRUE), type = "q4_K")
+#' gguf_write(path, gguf_load(path), type = "q4_K")
 #' gguf_load(path)
 #'
 #' # Hold only one tensor in memory at a time.
 #' gguf_write(path, list(w = gguf_blocks(function() rnorm(640), c(64, 10), "q8_0")))
 #' @export
-gguf_write <- function(path, tensors = list(), metadata = list(), type = NULL, imatrix = NULL) {
+gguf_write <- function(path, tensors = list(), metadata = NULL, type = NULL, imatrix = NULL) {
+  if (inherits(tensors, "gguf")) metadata <- metadata %||% gguf_metadata(tensors, typed = TRUE)
   sources <- gguf_sources(tensors)
   check_tensor_names(imatrix, sources)
   if (!is.function(type) && (length(type) > 1L || !is.null(names(type)))) {
@@ -104,7 +104,7 @@ default_gguf_type <- function(x, key, array) {
     list = "array",
     character = "string",
     logical = "bool",
-    double = "f32",
+    double = if (any(abs(x) > 2^24 & signif(x, 6L) != x, na.rm = TRUE)) "f64" else "f32",
     integer64 = "i64",
     integer = if (array || isTRUE(x < 0L)) "i32" else "u32",
     abort_must_be(paste0("metadata$", key), "a plain vector or a list", x)
@@ -126,7 +126,8 @@ check_entry_names <- function(x, arg = deparse(substitute(x))) {
     abort_must_be(arg, "named", x)
   }
   if (anyDuplicated(names(x))) {
-    abort_kiln("argument", "`", arg, "` has a duplicate name, `", names(x)[anyDuplicated(names(x))], "`.")
+    twice <- names(x)[anyDuplicated(names(x))]
+    abort_kiln("argument", "`", arg, "` has a duplicate name, `", twice, "`.")
   }
 }
 
@@ -200,5 +201,6 @@ gguf_contents <- function(source, plan) {
       if (is.raw(data)) " bytes" else " numbers", ", not ", format_count(length(data)), "."
     )
   }
-  if (is.raw(data) && source$type != plan$type) ggml_dequantize(source$type, data, elements) else data
+  converts <- is.raw(data) && source$type != plan$type
+  if (converts) ggml_dequantize(source$type, data, elements) else data
 }

@@ -4,7 +4,8 @@
 # Usage: Rscript bench/gguf.R
 library(kiln)
 figure <- function(file, name) {
-  as.numeric(gsub("\\D", "", grep(paste0("^", name), readLines(file), value = TRUE)))
+  lines <- readLines(file.path("/proc/self", file))
+  as.numeric(gsub("\\D", "", lines[startsWith(lines, name)]))
 }
 
 # In a new process, so that its peak is its own.
@@ -12,11 +13,11 @@ measure <- function(label, prepare, ...) {
   found <- callr::r(function(prepare, figure, ...) {
     library(kiln)
     run <- prepare(...)
-    state <- function() c(figure("/proc/self/status", "VmHWM") * 1024, figure("/proc/self/io", "rchar"))
+    state <- function() c(figure("status", "VmHWM") * 1024, figure("io", "rchar"))
     before <- state()
     c(system.time(run(), gcFirst = FALSE)[["elapsed"]], (state() - before) / 1e6)
   }, list(prepare, figure, ...))
-  cat(sprintf("%s: %.3f s, %.0f MB more memory, %.1f MB read\n", label, found[1], found[2], found[3]))
+  cat(sprintf("%s: %.3f s, %.0f MB more, %.1f MB read\n", label, found[1], found[2], found[3]))
 }
 
 words <- paste0("token-", seq_len(250000))
@@ -26,7 +27,9 @@ path <- gguf_write(tempfile(), stats::setNames(tensors, paste0("t", 1:530)), lis
   tokenizer.ggml.tokens = words, tokenizer.ggml.merges = paste(words, rev(words)),
   tokenizer.ggml.scores = runif(250000), tokenizer.ggml.token_type = rep(1L, 250000)
 ))
-measure(sprintf("Opening %.1f GB", file.size(path) / 1e9), function(path) function() gguf_load(path), path)
+measure(sprintf("Opening %.1f GB", file.size(path) / 1e9), function(path) {
+  function() gguf_load(path)
+}, path)
 measure(sprintf("One tensor of %.1f MB", length(zeros) / 1e6), function(path) {
   file <- gguf_load(path)
   function() gguf_tensor(file, "t300", ggml_init())
@@ -42,7 +45,8 @@ for (n in c(4000, 8000, 16000, 32000)) {
       tensor
     }
     y <- ggml_flash_attn_ext(
-      ctx, filled(GGML_TYPE_F32, rnorm(128 * n), 128, n), filled(GGML_TYPE_F16, rnorm(128 * n), 128, n),
+      ctx, filled(GGML_TYPE_F32, rnorm(128 * n), 128, n),
+      filled(GGML_TYPE_F16, rnorm(128 * n), 128, n),
       filled(GGML_TYPE_Q8_0, rep(127, 128 * n), 128, n),
       scale = 128^-0.5, positions = filled(GGML_TYPE_I32, seq_len(n) - 1, n)
     )

@@ -2,19 +2,22 @@
 # Targets: prompts 1.3 times as fast; generation 1.1 times, or 90% of the memory's bandwidth; logits
 # as near to those of f32 as llama.cpp's are.
 # Usage: LLAMA_CPP=PREFIX Rscript bench/llama.R speed|logits [TYPE...]
+# GGML_CPU may name another build of libggml-cpu for llama.cpp, such as one for this processor.
 source(system.file("examples", "llama.R", package = "kiln"))
 source(system.file("examples", "llama-random.R", package = "kiln"))
 ggml_set_n_threads(2)
 prefix <- Sys.getenv("LLAMA_CPP")
+preload <- paste0("LD_PRELOAD=", shQuote(Sys.getenv("GGML_CPU")))
 types <- commandArgs(TRUE)[-1]
 if (length(types) == 0L) types <- c("q4_0", "q4_K", "q8_0")
 seconds <- function(code) system.time(code, gcFirst = FALSE)[["elapsed"]]
 
-# The best of its two kinds of attention.
+# Each side counts the better of two runs.
 peer_speed <- function(path) {
-  arguments <- c("-m", path, "-t 2 -p 256 -n 32 -r 2 -fa 0,1 -dev none -o csv")
-  rows <- read.csv(text = system2(file.path(prefix, "bin/llama-bench"), arguments, TRUE, FALSE))
-  c(max(rows$avg_ts[rows$n_prompt > 0]), max(rows$avg_ts[rows$n_gen > 0]))
+  arguments <- c("-m", path, "-t 2 -p 256 -n 32 -r 2 -fa 1 -dev none -o jsonl")
+  rows <- system2(file.path(prefix, "bin/llama-bench"), arguments, TRUE, FALSE, env = preload)
+  samples <- strsplit(sub('.*"samples_ts": \\[([^]]*).*', "\\1", rows), ",")
+  vapply(samples, function(rates) max(as.numeric(rates)), 0)
 }
 
 # Summing a large f32 matrix only reads it.
@@ -33,15 +36,16 @@ compare_speed <- function(path, type) {
     for (past in 0:31) token <- llama_sample(llama_logits(model, token, past))
   }
   expected <- llama_logits(model, tokens)
-  prompt <- mean(replicate(2L, seconds(stopifnot(identical(llama_logits(model, tokens), expected)))))
+  process <- function() stopifnot(identical(llama_logits(model, tokens), expected))
+  prompt <- min(replicate(2L, seconds(process())))
   llama_logits(model, 1L)
-  own <- c(256 / prompt, 32 / mean(replicate(2L, seconds(generate()))))
+  own <- c(256 / prompt, 32 / min(replicate(2L, seconds(generate()))))
   bytes <- sum(vapply(model$weights[names(model$weights) != "token_embd.weight"], ggml_nbytes, 0))
   ggml_free(model$ctx)
   peer <- peer_speed(path)
   cat(sprintf(
-    "%s %s: %.1f tokens/s, llama.cpp %.1f, ratio %.2f\n", type, c("prompt", "generation"), own, peer,
-    own / peer
+    "%s %s: %.1f tokens/s, llama.cpp %.1f, ratio %.2f\n", type, c("prompt", "generation"),
+    own, peer, own / peer
   ), sep = "")
   cat(sprintf("%s weights: %.1f GB/s of %.1f\n", type, own[2L] * bytes / 1e9, bandwidth() / 1e9))
 }
@@ -49,13 +53,13 @@ compare_speed <- function(path, type) {
 peer_logits <- function(path, cache, tokens) {
   program <- file.path(tempdir(), "llama_peer")
   if (!file.exists(program)) {
+    places <- paste0(c("-I", "-L", "-Wl,-rpath,"), prefix, c("/include", "/lib", "/lib"))
     system2("cc", c(
-      "bench/llama_peer.c -o", program, paste0(c("-I", "-L", "-Wl,-rpath,"), prefix, c("/include", "/lib", "/lib")),
-      "-lllama -Wl,--allow-shlib-undefined"
+      "bench/llama_peer.c -o", program, places, "-lllama -Wl,--allow-shlib-undefined"
     ))
   }
   out <- tempfile()
-  stopifnot(system2(program, c(path, out, cache, tokens), stderr = FALSE) == 0L)
+  stopifnot(system2(program, c(path, out, cache, tokens), stderr = FALSE, env = preload) == 0L)
   matrix(readBin(out, "double", 64000L, size = 4L), ncol = 2L)
 }
 
@@ -64,7 +68,7 @@ compare_logits <- function(path, type) {
   model <- llama_load(path)
   tokens <- sample(259:31999, 33)
   own <- cbind(llama_logits(model, tokens[1:32]), llama_logits(model, tokens[33], 32))
-  wide <- gguf_write(tempfile(), model$file, gguf_metadata(model$file, typed = TRUE), type = "f32")
+  wide <- gguf_write(tempfile(), model$file, type = "f32")
   ggml_free(model$ctx)
   reference <- peer_logits(wide, "f32", tokens)
   unlink(wide)

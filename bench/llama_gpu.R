@@ -15,10 +15,11 @@ for (device in c("cpu", commandArgs(TRUE))) {
   first <- seconds(for (past in 0:2) logits <- llama_logits(model, tokens[past + 1], past))
   if (is.null(expected)) expected <- logits
   if (device != "cpu") {
-    step <- seconds(for (past in 0:127) llama_sample(llama_logits(model, tokens[past + 1], past), 0))
+    token <- 1L
+    step <- seconds(for (past in 0:127) token <- llama_sample(llama_logits(model, token, past), 0))
     bytes <- sum(vapply(model$weights[names(model$weights) != "token_embd.weight"], ggml_nbytes, 0))
     cat(sprintf(
-      "%s: %.0f tokens/s, weights at %.0f GB/s; first run %.1f s; logits within %.4f of the CPU's\n",
+      "%s: %.0f tokens/s, weights at %.0f GB/s; first run %.1f s; %.4f from the CPU's logits\n",
       device, 128 / step, 128 / step * bytes / 1e9, first, sd(logits - expected) / sd(expected)
     ))
     if (Sys.getenv("PROMPT", "1") == "1") {

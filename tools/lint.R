@@ -1,7 +1,8 @@
 # lintr looks names up in the session, so it gets what the tests and benchmarks load.
 library(kiln)
 library(testthat)
-for (file in c(Sys.glob("tests/testthat/helper*.R"), "bench/measure.R", "bench/workloads.R")) {
+sources <- Sys.glob(c("tests/testthat/helper*.R", "inst/examples/llama*.R"))
+for (file in c(sources, "bench/measure.R", "bench/workloads.R")) {
   source(file)
 }
 found <- lintr::lint_dir(exclusions = list("build", "R/cpp11.R"))

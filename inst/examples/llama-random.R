@@ -3,7 +3,7 @@ library(kiln)
 
 random_llama_metadata <- function(layers, width, hidden, heads, groups, vocabulary) {
   pieces <- c("\u2581", letters)
-  words <- do.call(paste0, expand.grid(letters, pieces, c("", pieces), c("", "\u2581", letters[1:5])))
+  words <- do.call(paste0, expand.grid(letters, pieces, c("", pieces), c("", pieces[1:6])))
   words <- unique(c(pieces, words))[seq_len(vocabulary - 259)]
   list(
     general.architecture = "llama", llama.context_length = 4096L,
@@ -32,12 +32,14 @@ write_random_llama <- function(path, type, layers = 2, width = 256, hidden = 512
   }
   gain <- function() stats::runif(width, 0.5, 1.5)
   tensors <- list(
-    token_embd = weights(width, vocabulary), output_norm = gain(), output = weights(width, vocabulary)
+    token_embd = weights(width, vocabulary), output_norm = gain(),
+    output = weights(width, vocabulary)
   )
   for (layer in seq_len(layers) - 1) {
     parts <- list(
       attn_norm = gain(), attn_q = weights(width, width), attn_output = weights(width, width),
-      attn_k = weights(width, width / heads * groups), attn_v = weights(width, width / heads * groups),
+      attn_k = weights(width, width / heads * groups),
+      attn_v = weights(width, width / heads * groups),
       ffn_norm = gain(), ffn_gate = weights(width, hidden), ffn_up = weights(width, hidden),
       ffn_down = weights(hidden, width)
     )

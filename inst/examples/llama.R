@@ -1,8 +1,5 @@
-# From a prompt to text, with a GGUF file of the Llama architecture.
-#
-#   source(system.file("examples", "llama.R", package = "kiln"))
-#   model <- llama_load("model.gguf")
-#   llama_generate(model, "Once upon a time", max_tokens = 50)
+# From a prompt to text, with a GGUF file of the Llama architecture. Give llama_load() the file, and
+# llama_generate() its result and a prompt. See vignette("gguf").
 library(kiln)
 
 llama_settings <- function(metadata) {
@@ -19,13 +16,13 @@ llama_settings <- function(metadata) {
   }
   heads <- setting("attention.head_count")
   size <- setting("attention.key_length", setting("embedding_length") / heads)
-  stretch <- if (scaling == "linear") setting("rope.scaling.factor", setting("rope.scale_linear", 0))
+  stretch <- setting("rope.scaling.factor", setting("rope.scale_linear", 0))
   list(
     layers = setting("block_count"), heads = heads, size = size,
     groups = setting("attention.head_count_kv", heads),
     epsilon = setting("attention.layer_norm_rms_epsilon"),
     turned = setting("rope.dimension_count", size), base = setting("rope.freq_base", 10000),
-    stretch = if (isTRUE(stretch > 0)) stretch else 1,
+    stretch = if (scaling == "linear" && stretch > 0) stretch else 1,
     ends = unlist(metadata[paste0("tokenizer.ggml.", c("eos", "eot", "eom"), "_token_id")])
   )
 }
@@ -93,7 +90,8 @@ llama_graph <- function(model, ctx, n) {
     h <- ggml_swiglu_split(ctx, linear(h, name("ffn_gate")), linear(h, name("ffn_up")))
     x <- ggml_add(ctx, x, linear(h, name("ffn_down")))
   }
-  logits <- linear(norm(x, "output_norm"), if (is.null(weight("output"))) "token_embd" else "output")
+  tied <- is.null(weight("output"))
+  logits <- linear(norm(x, "output_norm"), if (tied) "token_embd" else "output")
   list(
     tokens = tokens, positions = positions, logits = logits,
     graph = ggml_build_forward(ctx, logits)

@@ -37,7 +37,7 @@ void encode_legacy(const Target& target) {
   Line line = has_least ? Line{(group.highest - group.lowest) / levels.high, -group.lowest}
                         : Line{group.extreme() / levels.low};
   if (target.weighted) {
-    line = has_least ? group.with_least(24, -1, 2, false)
+    line = has_least ? group.with_least(36, -1.2F, 2, false)
                      : group.through_zero(7, 1 - 1.8F / count, 1 + 1.8F / count);
   }
   std::uint8_t codes[32];
@@ -226,8 +226,10 @@ void encode_nvfp4(const Target& target) {
     if (e4m3 > 127) target.refuse();
     e4m3 = std::min(e4m3, 126);
     if (target.weighted) {
-      e4m3 = std::ranges::min({e4m3, std::max(e4m3 - 1, 0), std::min(e4m3 + 1, 126)}, {},
-                              [&](int bits) { return group.error(scale_of(bits)); });
+      const std::array near{e4m3, std::max(e4m3 - 1, 0), std::min(e4m3 + 1, 126)};
+      float errors[3];
+      for (int j = 0; j < 3; ++j) errors[j] = group.error(scale_of(near[j]));
+      e4m3 = near[std::ranges::min_element(errors) - errors];
     }
     std::uint8_t codes[16];
     group.write_codes(scale_of(e4m3), 0, codes);

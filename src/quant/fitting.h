@@ -147,7 +147,7 @@ class Group {
     return best;
   }
 
-  // Starts from several spans of the levels, and fits a line to each one's codes. With
+  // Starts from several spans and places of the levels, and fits a line to each one's codes. With
   // `below_zero`, the lowest level may not stand for a positive number.
   Line with_least(int tries, float from, float to, bool below_zero) const {
     const float base = below_zero ? std::min(lowest, 0.0F) : lowest;
@@ -156,7 +156,7 @@ class Group {
     if (unit == 0) return best;
     for (int i = 0; i < tries; ++i) {
       const float span = levels_.high + from + (to - from) * i / (tries - 1);
-      const Line line = refit(span * unit, (levels_.high - span) / 2, base, below_zero);
+      const Line line = refit(span * unit, (levels_.high - span) * (i % 3) / 2, base, below_zero);
       if (line.error < best.error) best = line;
     }
     const float inverse = inverse_of(best.scale);

@@ -76,7 +76,8 @@ expect_attention <- function(backend, k_type, v_type, sizes, queries, keys = 150
     mask <- matrix(sample(c(-Inf, -1, 0, 0.5), keys * queries, TRUE), keys)
     mask[65:128, ] <- mask[, queries] <- -Inf
     y <- ggml_flash_attn_ext(
-      ctx, as_ggml(ctx, q), k$tensor, v$tensor, as_ggml(ctx, mask, type = GGML_TYPE_F16), scale, 8, 3
+      ctx, as_ggml(ctx, q), k$tensor, v$tensor, as_ggml(ctx, mask, type = GGML_TYPE_F16),
+      scale, max_bias = 8, logit_softcap = 3
     )
     bias <- function(head) mask / 4^head
   } else {
@@ -108,8 +109,9 @@ expect_cache_rows <- function(type, backend, width = 256) {
     ggml_backend_graph_compute(backend, graph)
     expected[, places + 1, , ] <- fresh
   }
-  tolerance <- if (type == "q4_K") 0.02 else 1e-6
-  expect_lt(relative_error(computed(ctx, ggml_neg(ctx, cache$tensor), backend), -expected), tolerance)
+  tolerance <- if (endsWith(type, "_K")) 0.04 else 1e-6
+  negated <- computed(ctx, ggml_neg(ctx, cache$tensor), backend)
+  expect_lt(relative_error(negated, -expected), tolerance)
   expect_lt(relative_error(ggml_get_f32(cache$tensor), expected), tolerance, label = type)
   expect_lt(relative_error(ggml_get_f32(before), cache$values^2), 0.005)
 

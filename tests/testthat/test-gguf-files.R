@@ -29,7 +29,8 @@ test_that("a file from the gguf package is read", {
   ))
   expect_equal(c(gguf_tensor_data(file, "bf16")) / c(1, -2.5, 1e30), c(1, 1, 1), tolerance = 0.004)
   expect_identical(c(gguf_tensor_data(file, "f16")), c(1, -2.5, 2^-24))
-  expect_equal(c(gguf_tensor_data(file, "q8_0"), gguf_tensor_data(file, "i8")), c(127:96, -128, 127))
+  expect_equal(c(gguf_tensor_data(file, "q8_0")), 127:96)
+  expect_equal(c(gguf_tensor_data(file, "i8")), c(-128, 127))
   expect_equal(gguf_tensor_data(file, "matrix"), t(matrix(1:15, 3, byrow = TRUE)))
   expect_identical(
     gguf_tensor_info(file, "matrix"),
@@ -47,7 +48,7 @@ test_that("a file from the gguf package is read", {
 
 test_that("a copy has the bytes that the gguf package wrote", {
   file <- gguf_load(fixture("small.gguf"))
-  path <- gguf_write(withr::local_tempfile(), file, gguf_metadata(file, typed = TRUE))
+  path <- gguf_write(withr::local_tempfile(), file)
   expect_identical(readBin(path, "raw", 1e4), readBin(fixture("small.gguf"), "raw", 1e4))
 })
 
@@ -69,7 +70,7 @@ test_that("any part of a split file opens them all", {
     expect_equal(vapply(paste0("t", 1:6), function(t) gguf_tensor_data(file, t)[2], 0), 1:6,
                  ignore_attr = TRUE)
   }
-  joined <- gguf_write(file.path(folder, "joined"), file, gguf_metadata(file, typed = TRUE))
+  joined <- gguf_write(file.path(folder, "joined"), file)
   expect_identical(gguf_load(joined)$n_tensors, 6L)
   file.rename(paths[3], file.path(folder, "other"))
   expect_kiln_error(gguf_load(paths[1]), "file", parts[3])
@@ -108,9 +109,20 @@ test_that("tensors are written in the types asked for", {
   expect_identical(types(type = function(name, shape) if (name == "n") "i8")[3], "i8")
   weights <- runif(256)
   expect_identical(
-    types(type = GGML_TYPE_Q4_K, imatrix = list(w = weights)), c("q4_K", "f32", "i32", "q4_K", "q4_K")
+    types(type = GGML_TYPE_Q4_K, imatrix = list(w = weights)),
+    c("q4_K", "f32", "i32", "q4_K", "q4_K")
   )
   expect_identical(gguf_tensor_data(file, "w", raw = TRUE), quantize_q4_K(w, 3, 256, weights))
+})
+
+test_that("plain metadata get the types that llama.cpp expects, and large numbers stay whole", {
+  metadata <- list(a = 3L, b = -3L, c = 1:2, d = 1e-5, e = 2^32 - 1, f = list(TRUE, "x"), g = 1e10)
+  file <- gguf_load(gguf_write(withr::local_tempfile(), metadata = metadata))
+  expect_identical(
+    unname(vapply(gguf_metadata(file, typed = TRUE), attr, "", "gguf_type")),
+    c("u32", "i32", "i32", "f32", "f64", "array", "f32")
+  )
+  expect_identical(gguf_metadata(file)[-4], metadata[-4])
 })
 
 test_that("a failed write leaves the old file, and a changed file is noticed", {

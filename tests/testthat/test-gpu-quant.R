@@ -29,8 +29,19 @@ test_that("attention matches base R on a GPU", {
 
 test_that("a GPU keeps a cache, and takes rows", {
   set.seed(3)
-  types <- c("q8_0", if (thorough) c("f32", "f16", "bf16", "q4_K"))
+  types <- c("q8_0", if (thorough) c("f32", "f16", "bf16", "q4_0", "q4_K", "q5_K"))
   for (type in types) on_gpu(expect_cache_rows(type, backend))
+})
+
+test_that("a GPU's q4_K is nearly as exact as the CPU's", {
+  skip_if_not(thorough)
+  set.seed(5)
+  ctx <- local_context()
+  x <- random_array(512, 16)
+  cache <- ggml_new_tensor_2d(ctx, GGML_TYPE_Q4_K, 512, 16)
+  y <- computed(ctx, ggml_set_rows(ctx, cache, as_ggml(ctx, x), as_ggml(ctx, 0:15)), backend)
+  on_cpu <- dequantize_row_q4_K(quantize_q4_K(x, 16, 512), length(x))
+  expect_lt(relative_error(y, x), 1.15 * relative_error(on_cpu, x))
 })
 
 test_that("the Llama example matches base R on a GPU", {

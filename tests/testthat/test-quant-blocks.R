@@ -6,7 +6,8 @@ test_that("random blocks decode to the same bits as in the gguf package and ggml
     expect_true(identical(decoded, c(gguf_tensor_data(file, type)), num.eq = FALSE), label = type)
   }
   # A scale of 2, then the codes 0 to 3 in each byte.
-  expect_identical(dequantize_row_q2_0(as.raw(c(0, 64, rep(0xe4, 16))), 64), rep(c(-2, 0, 2, 4), 16))
+  block <- as.raw(c(0, 64, rep(0xe4, 16)))
+  expect_identical(dequantize_row_q2_0(block, 64), rep(c(-2, 0, 2, 4), 16))
 })
 
 round_trip <- function(type, x, imatrix = NULL) {
@@ -43,11 +44,12 @@ test_that("zeros, constants, outliers and tiny numbers survive", {
   for (type in block_types) {
     for (imatrix in list(NULL, rep(0, 256), c(1e30, rep(1e-30, 255)))) {
       expect_equal(round_trip(type, rep(0, 256), imatrix), rep(0, 256), label = type)
-      expect_lt(max(abs(round_trip(type, rep(c(1e-39, -1e-30), 128), imatrix))), 1e-20, label = type)
+      tiny <- round_trip(type, rep(c(1e-39, -1e-30), 128), imatrix)
+      expect_lt(max(abs(tiny)), 1e-20, label = type)
       expect_true(all(is.finite(round_trip(type, c(1000, rep(0.001, 255)), imatrix))), label = type)
     }
-    for (level in c(3, -3)) {
-      expect_lt(relative_error(round_trip(type, rep(level, 256)), rep(level, 256)), 0.3, label = type)
+    for (level in list(rep(3, 256), rep(-3, 256))) {
+      expect_lt(relative_error(round_trip(type, level), level), 0.3, label = type)
     }
   }
   ternary <- rep_len(c(-0.5, 0, 0.5, 0.5, 0, 0, -0.5), 256)

@@ -10,16 +10,18 @@ test_that("products and row lookups match base R in every type", {
 
 test_that("each instruction set gives those results", {
   skip_on_cran()
+  check <- function(helpers) {
+    library(testthat)
+    home <- new.env(parent = asNamespace("kiln"))
+    for (helper in helpers) sys.source(helper, home)
+    cpu <- kiln::ggml_backend_cpu_init()
+    for (type in c(home$block_types, "f16", "bf16")) home$expect_block_product(type, cpu, rows = 5)
+    home$expect_attention(cpu, "f16", "q8_0", c(64, 96), 9, masked = TRUE)
+    TRUE
+  }
+  helpers <- normalizePath(dir(test_path(), "^helper", full.names = TRUE))
   for (set in c("sse2", "avx2")) {
-    callr::r(function(helpers) {
-      library(testthat)
-      home <- new.env(parent = asNamespace("kiln"))
-      for (helper in helpers) sys.source(helper, home)
-      cpu <- kiln::ggml_backend_cpu_init()
-      for (type in c(home$block_types, "f16", "bf16")) home$expect_block_product(type, cpu, rows = 5)
-      home$expect_attention(cpu, "f16", "q8_0", c(64, 96), 9, masked = TRUE)
-    }, list(normalizePath(dir(test_path(), "^helper", full.names = TRUE))), env = c(KILN_ISA = set)) |>
-      expect_no_error()
+    expect_true(callr::r(check, list(helpers), env = c(KILN_ISA = set)))
   }
 })
 
@@ -84,7 +86,8 @@ test_that("a quantised tensor has ggml's sizes, views and copies", {
   expect_identical(ggml_get_f32(part), c(expected))
   expect_identical(c(computed(ctx, ggml_cont(ctx, part))), c(expected))
   x <- byte_activations(64, 3)
-  expect_close(c(computed(ctx, ggml_mul_mat(ctx, part, as_ggml(ctx, x)))), c(crossprod(expected, x)))
+  y <- computed(ctx, ggml_mul_mat(ctx, part, as_ggml(ctx, x)))
+  expect_close(c(y), c(crossprod(expected, x)))
 
   computed(ctx, ggml_cpy(ctx, as_ggml(ctx, x[, 1:2]), part))
   w$values[33:96, c(2, 4), 1, 1] <- x[, 1:2]

@@ -245,9 +245,9 @@ void direct_product(const WeightRows& rows, const RoundedUnit* x, float* to) {
     for (int unit = 0; unit < units; ++unit) {
       KILN_UNROLL
       for (Index at = 0; at < step / units; at += 64) {
+        const std::uintptr_t ahead = next + block * step + unit * step / units + at;
         // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the end.
-        __builtin_prefetch(
-            reinterpret_cast<const void*>(next + block * step + unit * step / units + at));
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead));
       }
       Unpacked w;
       unpack_unit<Layout>(source, unit, w);

@@ -4,11 +4,65 @@
 namespace kiln::gpu {
 namespace {
 
-// A thread encodes whole words: one float, two halves, or two blocks of q8_0. 0 for other formats.
+// A thread encodes whole words, so it may need two halves or two blocks. 0 for a format that only
+// the host encodes.
 Index encoded_together(const quant::Format& format) {
   if (!format.is_quantized()) return 4 / format.block_bytes;
-  return &format == &quant::types::named("q8_0") ? 64 : 0;
+  const std::string_view name = format.name;
+  return name == "q4_K" ? 256 : (name == "q8_0" || name == "q4_0" ? 64 : 0);
 }
+
+// As round_to_bytes(), for q4_0.
+std::string round_to_nibbles(const std::string& first) {
+  return fill(R"(float extreme = 0.0f;
+UNROLL for (u32 v = 0u; v < 32u; ++v) {
+  if (!(fabs(numbers[$first + v]) <= fabs(extreme)) && extreme == extreme) extreme = numbers[$first + v];
+}
+float scale = extreme / -8.0f;
+float reciprocal = fabs(scale) < 1e-37f ? 0.0f : 1.0f / scale;
+UNROLL for (u32 v = 0u; v < 4u; ++v) bytes[v] = 0u;
+UNROLL for (u32 v = 0u; v < 32u; ++v) {
+  u32 code = AS(u32, numbers[$first + v] * reciprocal + 8.5f);
+  bytes[v % 16u / 4u] |= (code > 15u ? 15u : code) << (v % 4u * 8u + v / 16u * 4u);
+}
+)",
+              {{"first", first}});
+}
+
+// Each group's range sets its scale, with none of the host's search.
+constexpr const char* q4_k_encoding = R"(float lows[8];
+float spans[8];
+float stride = 0.0f;
+float drop = 0.0f;
+UNROLL for (u32 g = 0u; g < 8u; ++g) {
+  float high = numbers[32u * g];
+  lows[g] = 0.0f;
+  UNROLL for (u32 v = 32u * g; v < 32u * g + 32u; ++v) {
+    high = numbers[v] > high || numbers[v] != numbers[v] ? numbers[v] : high;
+    lows[g] = -numbers[v] > lows[g] ? -numbers[v] : lows[g];
+  }
+  spans[g] = (high + lows[g]) / 15.0f;
+  stride = spans[g] > stride || spans[g] != spans[g] ? spans[g] : stride;
+  drop = lows[g] > drop ? lows[g] : drop;
+}
+UNROLL for (u32 v = 0u; v < 36u; ++v) words[v] = 0;
+words[0] = AS(i32, TO_HALF(stride / 63.0f) | TO_HALF(drop / 63.0f) << 16u);
+UNROLL for (u32 g = 0u; g < 8u; ++g) {
+  u32 scale = stride > 1e-37f ? AS(u32, spans[g] / stride * 63.0f + 0.5f) : 0u;
+  u32 least = drop > 1e-37f ? AS(u32, lows[g] / drop * 63.0f + 0.5f) : 0u;
+  words[1] |= AS(i32, (g < 4u ? scale : scale >> 4u << 6u) << g % 4u * 8u);
+  words[2] |= AS(i32, (g < 4u ? least : least >> 4u << 6u) << g % 4u * 8u);
+  if (g >= 4u) words[3] |= AS(i32, ((scale & 15u) | (least & 15u) << 4u) << g % 4u * 8u);
+  float size = FROM_HALF(AS(u32, words[0])) * AS(float, scale);
+  float shift = FROM_HALF(AS(u32, words[0]) >> 16u) * AS(float, least);
+  float reciprocal = size > 0.0f ? 1.0f / size : 0.0f;
+  UNROLL for (u32 v = 0u; v < 32u; ++v) {
+    float level = (numbers[32u * g + v] + shift) * reciprocal + 0.5f;
+    u32 code = level > 15.0f ? 15u : (level > 0.0f ? AS(u32, level) : 0u);
+    words[4u + g / 2u * 8u + v / 4u] |= AS(i32, code << (v % 4u * 8u + g % 2u * 4u));
+  }
+}
+)";
 
 // From `numbers` to `words`.
 std::string encoding(const quant::Format& format) {
@@ -24,19 +78,21 @@ UNROLL for (u32 v = 0u; v < 2u; ++v) {
 }
 )";
   }
+  if (format.block_size == 256) return q4_k_encoding;
+  const auto round = format.largest == 0 ? round_to_bytes : round_to_nibbles;
   return fill(R"(u32 bytes[8];
 u32 carried;
 {
 $first carried = TO_HALF(scale);
-UNROLL for (u32 v = 0u; v < 8u; ++v) {
+UNROLL for (u32 v = 0u; v < $length; ++v) {
   words[v] = AS(i32, carried | bytes[v] << 16u);
   carried = bytes[v] >> 16u;
 }
 }
-$second words[8] = AS(i32, carried | TO_HALF(scale) << 16u);
-UNROLL for (u32 v = 0u; v < 8u; ++v) words[9u + v] = AS(i32, bytes[v]);
+$second words[$length] = AS(i32, carried | TO_HALF(scale) << 16u);
+UNROLL for (u32 v = 0u; v < $length; ++v) words[$length + 1u + v] = AS(i32, bytes[v]);
 )",
-              {{"first", round_to_bytes("0u")}, {"second", round_to_bytes("32u")}});
+              {{"first", round("0u")}, {"second", round("32u")}, {"length", format.block_bytes / 4}});
 }
 
 }  // namespace
