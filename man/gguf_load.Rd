@@ -47,9 +47,9 @@ ggml tensor with a copy of the stored bytes, so it stays quantised. \code{gguf_f
 header without waiting for R's collector.
 }
 \description{
-\code{gguf_load()} reads the header of a file of version 2 or 3. A tensor is read only when it is asked
-for, and that is an error if the file has changed since. Any part of a split file opens them all.
-See \code{vignette("gguf")}.
+\code{gguf_load()} reads the header of a file of version 2 or 3. A tensor is read only when it is
+asked for, and that is an error if the file has changed since. Any part of a split file opens
+them all. See \code{vignette("gguf")}.
 }
 \details{
 A tensor's shape lists its fastest axis first, so it is R's \code{dim}. Python's \code{gguf} package lists
@@ -60,8 +60,8 @@ integers if they fit, and otherwise doubles, as those of 64 bits are. From 2^53 
 strings of digits. Text that is not UTF-8 has the encoding \code{"bytes"}, in which a zero byte is
 written \code{"\\xc0\\x80"}.
 
-A header may have 512 MiB, 2^23 strings, 2^20 keys, tensors and inner arrays, and arrays nested 64
-deep. Big-endian files are refused. An open file does not survive \code{\link[=saveRDS]{saveRDS()}}.
+A header may have 512 MiB, 2^23 strings, 2^20 keys, tensors and inner arrays, and arrays nested
+64 deep. Big-endian files are refused. An open file does not survive \code{\link[=saveRDS]{saveRDS()}}.
 }
 \examples{
 path <- tempfile(fileext = ".gguf")

@@ -16,26 +16,26 @@ gguf_detokenize(x, tokens, special = FALSE, trim = TRUE)
 
 \item{add_special}{Whether to add the tokens that the model expects at the start and end.}
 
-\item{parse_special}{Whether a control token's name in the text, such as \code{"<|im_start|>"}, becomes
-that token. Leave it off for text that you don't trust.}
+\item{parse_special}{Whether a control token's name in the text, such as \code{"<|im_start|>"},
+becomes that token. Leave it off for text that you don't trust.}
 
 \item{tokens}{Token numbers, from 0.}
 
 \item{special}{Whether to spell out control tokens.}
 
-\item{trim}{Whether to drop the space that SentencePiece puts before a text. Use \code{FALSE} for tokens
-that continue one.}
+\item{trim}{Whether to drop the space that SentencePiece puts before a text. Use \code{FALSE} for
+tokens that continue one.}
 }
 \value{
-Token numbers from 0, or one string. Tokens that end within a letter give a string with the
-encoding \code{"bytes"}.
+Token numbers from 0, or one string. Tokens that end within a letter give a string with
+the encoding \code{"bytes"}.
 }
 \description{
 These use the file's own vocabulary, which may be SentencePiece's (\code{tokenizer.ggml.model} is
-\code{"llama"}) or byte-level BPE (\code{"gpt2"}). For BPE, \code{tokenizer.ggml.pre} names the rule that cuts text
-into words. Those of GPT-2, GPT-4o, Llama 3 and 4, Qwen, Mistral, Falcon, StarCoder, SmolLM and
-their relatives are known; any other is an error. As in llama.cpp, BPE leaves out a byte for which
-the vocabulary has no token.
+\code{"llama"}) or byte-level BPE (\code{"gpt2"}). For BPE, \code{tokenizer.ggml.pre} names the rule that cuts
+text into words. Those of GPT-2, GPT-4o, Llama 3 and 4, Qwen, Mistral, Falcon, StarCoder, SmolLM
+and their relatives are known; any other is an error. As in llama.cpp, BPE leaves out a byte for
+which the vocabulary has no token.
 }
 \examples{
 path <- gguf_write(tempfile(), metadata = list(

@@ -9,7 +9,7 @@
 gguf_write(
   path,
   tensors = list(),
-  metadata = list(),
+  metadata = NULL,
   type = NULL,
   imatrix = NULL
 )
@@ -24,15 +24,15 @@ gguf_blocks(data, shape, type)
 \item{tensors}{A named list of numeric arrays, ggml tensors and \code{gguf_blocks()}; or a file from
 \code{\link[=gguf_load]{gguf_load()}}, to copy or quantise its tensors. A name may have at most 63 bytes.}
 
-\item{metadata}{A named list.}
+\item{metadata}{A named list. If \code{tensors} is a file, the default is that file's.}
 
 \item{type}{For \code{gguf_write()}, the type to store: one for all matrices, or several named by
 tensor, or a function of a tensor's name and shape. A type is a name such as \code{"q4_K"} or a
 \code{GGML_TYPE_} constant. Where none is given, doubles become f32 and integers i32, and other
 tensors keep their bytes. One type for all leaves vectors and integers so too.
 
-For \code{gguf_value()}, one of \code{"u8"}, \code{"i8"}, \code{"u16"}, \code{"i16"}, \code{"u32"}, \code{"i32"}, \code{"u64"}, \code{"i64"},
-\code{"f32"}, \code{"f64"}, \code{"bool"}, \code{"string"} and \code{"array"}.}
+For \code{gguf_value()}, one of \code{"u8"}, \code{"i8"}, \code{"u16"}, \code{"i16"}, \code{"u32"}, \code{"i32"}, \code{"u64"},
+\code{"i64"}, \code{"f32"}, \code{"f64"}, \code{"bool"}, \code{"string"} and \code{"array"}.}
 
 \item{imatrix}{A list of importance weights, named by tensor. See \code{\link[=ggml_quantize_chunk]{ggml_quantize_chunk()}}.}
 
@@ -53,10 +53,10 @@ leaves the earlier one whole.
 }
 \details{
 Readers such as llama.cpp expect exact types in the metadata. Strings and logicals keep theirs.
-A double is rounded to f32. One integer, such as \code{22L}, is u32 unless it is negative, and several
-are an array of i32. A list is an array of arrays. \code{gguf_value()} chooses any other type, and
-\code{gguf_metadata(x, typed = TRUE)} keeps those of a file. The keys that describe a split file are
-left out, and \code{general.alignment} is obeyed.
+Doubles are rounded to f32, unless one is beyond 2^24 and has over six digits. One integer, such
+as \code{22L}, is u32 unless it is negative, and several are an array of i32. A list is an array of
+arrays. \code{gguf_value()} chooses any other type, and \code{gguf_metadata(x, typed = TRUE)} keeps those
+of a file. The keys that describe a split file are left out, and \code{general.alignment} is obeyed.
 }
 \examples{
 path <- tempfile(fileext = ".gguf")
@@ -64,8 +64,7 @@ tensors <- list(w = matrix(rnorm(1024), 256), bias = rnorm(4))
 gguf_write(path, tensors, list(layers = 1L, seed = gguf_value(42, "u64")), type = "f16")
 
 # Quantise that file.
-file <- gguf_load(path)
-gguf_write(path, file, gguf_metadata(file, typed = TRUE), type = "q4_K")
+gguf_write(path, gguf_load(path), type = "q4_K")
 gguf_load(path)
 
 # Hold only one tensor in memory at a time.

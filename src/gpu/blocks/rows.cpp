@@ -80,7 +80,8 @@ UNROLL for (u32 v = 0u; v < 2u; ++v) {
   }
   if (format.block_size == 256) return q4_k_encoding;
   const auto round = format.largest == 0 ? round_to_bytes : round_to_nibbles;
-  return fill(R"(u32 bytes[8];
+  return fill(
+      R"(u32 bytes[8];
 u32 carried;
 {
 $first carried = TO_HALF(scale);
@@ -92,7 +93,7 @@ UNROLL for (u32 v = 0u; v < $length; ++v) {
 $second words[$length] = AS(i32, carried | TO_HALF(scale) << 16u);
 UNROLL for (u32 v = 0u; v < $length; ++v) words[$length + 1u + v] = AS(i32, bytes[v]);
 )",
-              {{"first", round("0u")}, {"second", round("32u")}, {"length", format.block_bytes / 4}});
+      {{"first", round("0u")}, {"second", round("32u")}, {"length", format.block_bytes / 4}});
 }
 
 }  // namespace
