@@ -1,15 +1,12 @@
 # Byte-level BPE first cuts text into words by regular expressions. R's matching takes quadratic
 # time on UTF-8, so each letter beyond ASCII is replaced by a control character that stands for its
 # class.
-letter_classes <- c(
-  "[\\p{Lu}\\p{Lt}]", "\\p{Ll}", "[\\p{Lm}\\p{Lo}]", "\\p{M}", "\\p{N}", "[\\p{Z}\u0085]", "\\p{P}"
-)
+letter_classes <- c("\\p{L}", "\\p{M}", "\\p{N}", "[\\p{Z}\u0085]", "\\p{P}")
 
-# For use within brackets.
+# For use within brackets. As in llama.cpp, a letter beyond ASCII counts as of both cases.
 class_ranges <- c(
-  "<L>" = "A-Za-z\\x01-\\x03", "<UPPER>" = "A-Z\\x01\\x03\\x04", "<LOWER>" = "a-z\\x02-\\x04",
-  "<M>" = "\\x04", "<N>" = "0-9\\x05", "<S>" = "\\x09-\\x0d \\x06",
-  "<P>" = "!-#%-*,-/:;?@\\[-\\]_{}\\x07"
+  "<L>" = "A-Za-z\\x01", "<UPPER>" = "A-Z\\x01", "<LOWER>" = "a-z\\x01", "<M>" = "\\x02",
+  "<N>" = "0-9\\x03", "<S>" = "\\x09-\\x0d \\x04", "<P>" = "!-#%-*,-/:;?@\\[-\\]_{}\\x05"
 )
 
 word_rules <- local({
@@ -47,9 +44,9 @@ llama3_rules <- c("llama3", "llama-v3", "llama-bpe", "falcon3", "tekken")
 # In bytes. Each pattern cuts the pieces that the one before it left.
 word_lengths <- function(text, patterns) {
   points <- utf8ToInt(text)
-  other <- points > 127L | points <= 8L
+  other <- points > 127L | points <= 6L
   letters <- unique(points[other])
-  classes <- rep(8L, length(letters))
+  classes <- rep(6L, length(letters))
   for (i in if (length(letters) > 0L) seq_along(letter_classes)) {
     classes[grepl(letter_classes[i], intToUtf8(letters, multiple = TRUE), perl = TRUE)] <- i
   }

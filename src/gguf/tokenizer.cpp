@@ -15,6 +15,10 @@ namespace {
 // SentencePiece's stand-in for a space.
 constexpr std::string_view space_mark = "\xe2\x96\x81";
 
+// Some files fail to mark these as control tokens.
+constexpr std::array<std::string_view, 6> text_ends{
+    "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>"};
+
 const Value* tokenizer_value(const Metadata& metadata, const char* name) {
   return find(metadata, text("tokenizer.ggml.", name));
 }
@@ -119,7 +123,8 @@ Tokenizer::Tokenizer(const Metadata& metadata) : metadata_(metadata) {
   numbers_.reserve(size());
   for (int token = 0; token < size(); ++token) {
     const std::string& piece = (*pieces_)[token];
-    const double given = kinds == nullptr ? 1 : kinds->number(token);
+    double given = kinds == nullptr ? 1 : kinds->number(token);
+    if (std::ranges::count(text_ends, piece) > 0) given = control;
     const Kind kind = kinds_.emplace_back(
         given >= 1 && given <= 6 ? static_cast<Kind>(static_cast<int>(given)) : normal);
     numbers_[piece] = token;
