@@ -200,7 +200,7 @@ KILN_INLINE void multiply_unit(const Unpacked* w, const RoundedUnit* x, Floats* 
       for (int v = 0; v < vectors; ++v) {
         Floats product = __builtin_convertvector(wide[t][v], Floats) * w[v].scale[part];
         if (safe > 0)
-          product = fused_madd(w[v].least[part], -splat<Floats>(x[t].sums[words == 8 ? 2 : part]),
+          product = fused_madd(w[v].least[part], splat<Floats>(x[t].lacks[words == 8 ? 2 : part]),
                                product);
         sums[t * vectors + v] =
             fused_madd(product, splat<Floats>(x[t].scale), sums[t * vectors + v]);
@@ -245,9 +245,9 @@ void direct_product(const WeightRows& rows, const RoundedUnit* x, float* to) {
     for (int unit = 0; unit < units; ++unit) {
       KILN_UNROLL
       for (Index at = 0; at < step / units; at += 64) {
+        const std::uintptr_t ahead = next + block * step + unit * step / units + at;
         // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the end.
-        __builtin_prefetch(
-            reinterpret_cast<const void*>(next + block * step + unit * step / units + at));
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead));
       }
       Unpacked w;
       unpack_unit<Layout>(source, unit, w);
@@ -274,7 +274,7 @@ inline void round_units(const float* from, RoundedUnit* to, Index stride, Index 
     for (int i = 16; i < 32; ++i) high += bytes[i];
     *to = {{},
            scale,
-           {static_cast<float>(low), static_cast<float>(high), static_cast<float>(low + high)}};
+           {static_cast<float>(-low), static_cast<float>(-high), static_cast<float>(-low - high)}};
     std::memcpy(to->words, bytes, sizeof bytes);
   }
 }
