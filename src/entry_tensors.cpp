@@ -62,6 +62,13 @@ Index node_of(SEXP handle, SEXP tensor) {
   return node;
 }
 
+void mark_node(SEXP handle, Index node, SEXP tensor) {
+  SEXP number = PROTECT(Rf_ScalarReal(static_cast<double>(node)));
+  SEXP mark = PROTECT(Rf_list2(token_of(handle), number));
+  Rf_defineVar(node_symbol(), mark, r::tensor_environment(tensor));
+  UNPROTECT(2);
+}
+
 void record(SEXP handle, r::Call& call, SEXP operands, SEXP result) {
   std::vector<tensor::Tape::Operand> recorded;
   recorded.reserve(call.values.size());
@@ -80,10 +87,7 @@ void record(SEXP handle, r::Call& call, SEXP operands, SEXP result) {
     if (bytes > 512) keep(handle, call.values[i]);
     if (bytes <= 512) storage.data = recording_in(handle).tape.remember(storage.data, bytes);
   }
-  const auto node =
-      static_cast<double>(recording_in(handle).tape.add_operation(call.plan, recorded));
-  SEXP mark = call.protect(Rf_list2(token_of(handle), call.protect(Rf_ScalarReal(node))));
-  Rf_defineVar(node_symbol(), mark, r::tensor_environment(result));
+  mark_node(handle, recording_in(handle).tape.add_operation(call.plan, recorded), result);
 }
 
 // The result is on `device`. If that is the CPU, the work is done where the first value is.
@@ -127,6 +131,17 @@ void add_to_variable(SEXP environment, SEXP symbol, SEXP value) {
 }
 
 }  // namespace
+
+bool r::is_tracked(SEXP tape, SEXP tensor) {
+  return node_of(tape, tensor) != tensor::Tape::untracked;
+}
+
+void r::record_on(SEXP tape, std::shared_ptr<tensor::Differentiable> operation,
+                  std::span<const SEXP> operands, SEXP result) {
+  std::vector<tensor::Tape::Operand> recorded;
+  for (SEXP operand : operands) recorded.push_back({{}, node_of(tape, operand)});
+  mark_node(tape, recording_in(tape).tape.add_operation(std::move(operation), recorded), result);
+}
 
 [[cpp11::register]] SEXP cpp_tensor(SEXP value) { return r::new_tensor(value); }
 
@@ -227,7 +242,7 @@ void add_to_variable(SEXP environment, SEXP symbol, SEXP value) {
 }
 
 [[cpp11::register]] bool cpp_is_tracked(SEXP tape, SEXP tensor) {
-  return r::guarded([&] { return node_of(tape, tensor) != tensor::Tape::untracked; });
+  return r::guarded([&] { return r::is_tracked(tape, tensor); });
 }
 
 // Puts each parameter's gradient, as doubles, in the environment `found` under its id. With

@@ -125,9 +125,13 @@ Device& find_device(const std::string& name) {
   if (name == "cpu") return cpu_device();
   if (const auto found = opened().find(name); found != opened().end() && !gpu::forked())
     return *found->second;
+  return open_device(exact_gpu_name(name));
+}
+
+std::string exact_gpu_name(const std::string& name) {
   // Surveys take a while, and what they find does not change.
   static std::map<std::string, std::string> resolved;
-  if (resolved.contains(name) && !gpu::forked()) return open_device(resolved[name]);
+  if (resolved.contains(name) && !gpu::forked()) return resolved[name];
   std::string problems;
   std::optional<DeviceRecord> best;
   if (name == "gpu") {
@@ -148,7 +152,7 @@ Device& find_device(const std::string& name) {
     problems = " " + records[0].description.problem;
   }
   if (!best) fail(ErrorKind::device, "The device \"", name, "\" can't be used.", problems);
-  return open_device(resolved[name] = best->name);
+  return resolved[name] = best->name;
 }
 
 std::string public_name(const Device& device) {

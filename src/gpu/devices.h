@@ -30,6 +30,8 @@ struct Workload {
 // For "cpu", "gpu", a back end such as "cuda", or one of its devices such as "cuda:1". Throws a
 // device error that says what is missing.
 Device& find_device(const std::string& name);
+// The name of the GPU that it would give, which is not opened.
+std::string exact_gpu_name(const std::string& name);
 
 // The name by which find_device() gives this very device.
 std::string public_name(const Device& device);

@@ -61,9 +61,19 @@ struct MemoryFigures {
   Index largest_block;
 };
 
+// The maker's own objects, on which src/kernels runs users' kernels in order with the engine's.
+struct Handles {
+  void* context;
+  // With Vulkan, a vulkan::Queue.
+  void* queue;
+  // With CUDA, what to compile for.
+  int architecture = 0;
+};
+
 class Driver : public DeviceObject {
  public:
   virtual const Target& target() const = 0;
+  virtual Handles handles() = 0;
 
   // `in_use` is what kiln has allocated, for drivers that keep no count.
   virtual MemoryFigures memory(Index in_use) = 0;

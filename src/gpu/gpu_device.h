@@ -14,6 +14,10 @@ class GpuDevice : public Device {
 
   MemoryFigures memory() { return driver_->memory(pool_.used_bytes() + pool_.cached_bytes()); }
   MemoryPool& pool() { return pool_; }
+  // For users' kernels.
+  Driver& driver() { return *driver_; }
+  Staging& staging() { return staging_; }
+  void count_launch() { ++launch_count_; }
   // Kernels and library calls submitted so far.
   Index launch_count() const { return launch_count_; }
   // Called when memory runs out, before a last try.

@@ -26,6 +26,11 @@ SEXP value_from(const tensor::Storage& storage, const TensorType& type, Device& 
 SEXP own_value(SEXP environment, SEXP symbol);
 SEXP dim_of(const Shape& shape);
 
+// For operations that are not plans, in entry_tensors.cpp. The tape keeps none of their values.
+bool is_tracked(SEXP tape, SEXP tensor);
+void record_on(SEXP tape, std::shared_ptr<tensor::Differentiable> operation,
+               std::span<const SEXP> operands, SEXP result);
+
 // A call of an operation on R objects: tensors, and plain numbers and arrays.
 class Call {
  public:

@@ -6,7 +6,17 @@
 
 namespace kiln::tensor {
 
-class Plan {
+// What the tape needs of an operation.
+class Differentiable {
+ public:
+  virtual ~Differentiable() = default;
+  virtual Device& device() const = 0;
+  virtual const std::vector<TensorType>& inputs() const = 0;
+  // The inputs, the first output's gradient, then the gradient of each input that is `wanted`.
+  virtual void run_backward(const std::vector<bool>& wanted, std::span<const Storage> memory) = 0;
+};
+
+class Plan final : public Differentiable {
  public:
   // Plans are shared, in a cache of bounded size.
   static std::shared_ptr<Plan> find(const Operation& operation,
@@ -15,14 +25,13 @@ class Plan {
   Plan(const Operation& operation, std::vector<TensorType> inputs, Numbers parameters, DType dtype,
        Device& device);
 
-  Device& device() const { return device_; }
-  const std::vector<TensorType>& inputs() const { return inputs_; }
+  Device& device() const override { return device_; }
+  const std::vector<TensorType>& inputs() const override { return inputs_; }
   const std::vector<TensorType>& outputs() const { return outputs_; }
 
   // The inputs, then the outputs.
   void run(std::span<const Storage> memory);
-  // The inputs, the first output's gradient, then the gradient of each input that is `wanted`.
-  void run_backward(const std::vector<bool>& wanted, std::span<const Storage> memory);
+  void run_backward(const std::vector<bool>& wanted, std::span<const Storage> memory) override;
 
  private:
   std::shared_ptr<const Program> compiled(const Graph& graph) const;

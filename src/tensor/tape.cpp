@@ -46,7 +46,7 @@ void* Tape::remember(const void* data, Index bytes) {
 
 Index Tape::add_leaf() { return add_operation(nullptr, {}); }
 
-Index Tape::add_operation(std::shared_ptr<Plan> plan, std::span<const Operand> operands) {
+Index Tape::add_operation(std::shared_ptr<Differentiable> plan, std::span<const Operand> operands) {
   entries_.push_back({std::move(plan), static_cast<Index>(operands_.size())});
   operands_.insert(operands_.end(), operands.begin(), operands.end());
   return static_cast<Index>(entries_.size()) - 1;

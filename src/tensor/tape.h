@@ -20,7 +20,7 @@ class Tape {
 
   // Each returns the new node's number.
   Index add_leaf();
-  Index add_operation(std::shared_ptr<Plan> plan, std::span<const Operand> operands);
+  Index add_operation(std::shared_ptr<Differentiable> plan, std::span<const Operand> operands);
 
   struct Gradient {
     Index node;
@@ -33,7 +33,7 @@ class Tape {
  private:
   struct Entry {
     // Null for a leaf.
-    std::shared_ptr<Plan> plan;
+    std::shared_ptr<Differentiable> plan;
     Index first_operand;
   };
   std::vector<Entry> entries_;

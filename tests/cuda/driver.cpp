@@ -106,6 +106,7 @@ Status cuDeviceGetAttribute(int* value, int which, int) {
 }
 Status cuDeviceTotalMem_v2(Size* bytes, int) { return give(bytes, memory_size()); }
 Status cuDevicePrimaryCtxRetain(Handle* context, int) { return give(context, &token); }
+Status cuCtxCreate_v2(Handle* context, unsigned, int) { return give(context, &token); }
 Status cuCtxSetCurrent(Handle) { return 0; }
 
 Status cuMemGetInfo_v2(Size* free, Size* total) {

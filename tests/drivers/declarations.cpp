@@ -4,6 +4,7 @@
 #include <cublasLt.h>
 #include <cublas_v2.h>
 #include <cuda.h>
+#include <cudaTypedefs.h>
 #include <cusolverDn.h>
 #include <nvrtc.h>
 #include <shaderc/shaderc.h>
@@ -52,6 +53,7 @@ namespace cuda {
 namespace ours = kiln::gpu::cuda;
 KILN_CUDA_VERSION(KILN_CALL)
 KILN_CUDA_DRIVER(KILN_CALL)
+static_assert(same_call(decltype(ours::Api::cuCtxCreate_v2)(), PFN_cuCtxCreate_v3020()));
 KILN_CUDA_NVRTC(KILN_CALL)
 KILN_CUDA_BLAS_LT(KILN_CALL)
 KILN_CUDA_BLAS(KILN_CALL)
@@ -83,6 +85,8 @@ KILN_VULKAN_CONSTANTS(KILN_CONSTANT)
   static_assert(sizeof(ours::name) == sizeof(theirs) && number == VK_STRUCTURE_TYPE_##their_number);
 KILN_VULKAN_STRUCTURES(KILN_STRUCTURE)
 KILN_FIELD(Properties, name, VkPhysicalDeviceProperties2, properties.deviceName)
+KILN_FIELD(Properties, bound_bytes, VkPhysicalDeviceProperties2,
+           properties.limits.maxStorageBufferRange)
 KILN_FIELD(Properties, pushed_bytes, VkPhysicalDeviceProperties2,
            properties.limits.maxPushConstantsSize)
 KILN_FIELD(Properties, shared_bytes, VkPhysicalDeviceProperties2,

@@ -49,7 +49,8 @@ std::string load_driver() {
   if (!(library KILN_CUDA_VERSION(KILN_FIND)))
     return "No NVIDIA driver was found. Install one from NVIDIA or your system's packages.";
   loaded.cuDriverGetVersion(&loaded.driver_version);
-  if (loaded.driver_version < oldest_release * 1000 || !(library KILN_CUDA_DRIVER(KILN_FIND))) {
+  if (loaded.driver_version < oldest_release * 1000 ||
+      !(library KILN_CUDA_DRIVER(KILN_FIND) KILN_CUDA_CONTEXTS(KILN_FIND))) {
     return text("The NVIDIA driver is too old: it has CUDA ", release_name(loaded.driver_version),
                 ", and kiln needs ", oldest_release, ".0. Update it to release 525 or later.");
   }

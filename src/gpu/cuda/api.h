@@ -47,6 +47,9 @@ struct Heuristic {
   X(processor_shared_bytes,  81, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)     \
   X(block_shared_bytes,      97, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)        \
   X(function_shared_bytes,   8,  CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)              \
+  X(function_threads,        0,  CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)                      \
+  X(function_fixed_bytes,    1,  CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)                          \
+  X(unsupported_ptx,         222, CUDA_ERROR_UNSUPPORTED_PTX_VERSION)                          \
   X(non_blocking_stream,     1,  CU_STREAM_NON_BLOCKING)                                       \
   X(untimed_event,           2,  CU_EVENT_DISABLE_TIMING)                                      \
   X(relaxed_capture,         2,  CU_STREAM_CAPTURE_MODE_RELAXED)                               \
@@ -99,12 +102,16 @@ struct Heuristic {
   X(cuModuleLoadData, Handle*, const void*)                                                    \
   X(cuModuleUnload, Handle)                                                                    \
   X(cuModuleGetFunction, Handle*, Handle, const char*)                                         \
+  X(cuFuncGetAttribute, int*, int, Handle)                                                     \
   X(cuFuncSetAttribute, Handle, int, int)                                                      \
   X(cuLaunchKernelEx, const LaunchConfig*, Handle, void**, void**)                             \
   X(cuGraphInstantiateWithFlags, Handle*, Handle, unsigned long long)                          \
   X(cuGraphLaunch, Handle, Handle)                                                             \
   X(cuGraphDestroy, Handle)                                                                    \
   X(cuGraphExecDestroy, Handle)
+
+// Every driver has it, but the headers of CUDA 13 keep only its type.
+#define KILN_CUDA_CONTEXTS(X) X(cuCtxCreate_v2, Handle*, unsigned, int)
 
 // Asked before the rest, which an old driver may lack.
 #define KILN_CUDA_VERSION(X) X(cuDriverGetVersion, int*)
@@ -120,6 +127,8 @@ struct Heuristic {
   X(nvrtcGetProgramLog, Handle, char*)                                                         \
   X(nvrtcGetCUBINSize, Handle, Size*)                                                          \
   X(nvrtcGetCUBIN, Handle, char*)                                                              \
+  X(nvrtcGetPTXSize, Handle, Size*)                                                            \
+  X(nvrtcGetPTX, Handle, char*)                                                                \
   X(nvrtcDestroyProgram, Handle*)
 
 #define KILN_CUDA_BLAS_LT(X)                                                                   \
@@ -161,6 +170,7 @@ KILN_CUDA_CONSTANTS(KILN_ROW)
 struct Api {
   KILN_CUDA_VERSION(KILN_ROW)
   KILN_CUDA_DRIVER(KILN_ROW)
+  KILN_CUDA_CONTEXTS(KILN_ROW)
   KILN_CUDA_NVRTC(KILN_ROW)
   KILN_CUDA_BLAS_LT(KILN_ROW)
   KILN_CUDA_BLAS(KILN_ROW)

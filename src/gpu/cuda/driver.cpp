@@ -66,7 +66,7 @@ Pointer address_of(Location location) { return location.block + location.offset;
 
 class CudaDriver : public Driver {
  public:
-  explicit CudaDriver(int device)
+  CudaDriver(int device, Handle context)
       : architecture_(architecture_for(capability_of(device))),
         target_{.dialect = dialect,
                 .processors = attribute(device, processor_count),
@@ -78,13 +78,14 @@ class CudaDriver : public Driver {
                 .fetches = architecture_ >= 80,
                 .matrix_units = architecture_ >= 80,
                 .double_units = has_double_units(device)},
-        context_(primary_context(device)),
+        context_(context),
         stream_(new_stream(context_)),
         products_(stream_) {
     for (Handle& event : marks_) check(api().cuEventCreate(&event, untimed_event), "starting");
   }
 
   const Target& target() const override { return target_; }
+  Handles handles() override { return {context_, stream_, architecture_}; }
 
   MemoryFigures memory(Index /*in_use*/) override {
     Size free = 0;
@@ -300,6 +301,14 @@ Survey survey() {
   return found;
 }
 
-std::unique_ptr<Driver> open(int index) { return std::make_unique<CudaDriver>(device_at(index)); }
+std::unique_ptr<Driver> open(int index) {
+  return std::make_unique<CudaDriver>(device_at(index), primary_context(device_at(index)));
+}
+
+std::unique_ptr<Driver> open_apart(int index) {
+  Handle context = nullptr;
+  check(api().cuCtxCreate_v2(&context, 0, device_at(index)), "starting");
+  return std::make_unique<CudaDriver>(device_at(index), context);
+}
 
 }  // namespace kiln::gpu::cuda

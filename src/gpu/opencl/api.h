@@ -34,6 +34,15 @@ using Flags = std::uint64_t;
   X(device_extensions,    0x1030, CL_DEVICE_EXTENSIONS)             \
   X(unified_memory,       0x1035, CL_DEVICE_HOST_UNIFIED_MEMORY)    \
   X(device_uuid,          0x106A, CL_DEVICE_UUID_KHR)               \
+  X(threads_along,        0x1005, CL_DEVICE_MAX_WORK_ITEM_SIZES)    \
+  X(device_vendor,        0x102C, CL_DEVICE_VENDOR)                 \
+  X(device_platform,      0x1031, CL_DEVICE_PLATFORM)               \
+  X(platform_name,        0x0902, CL_PLATFORM_NAME)                 \
+  X(platform_vendor,      0x0903, CL_PLATFORM_VENDOR)               \
+  X(kernel_parameters,    0x1191, CL_KERNEL_NUM_ARGS)               \
+  X(kernel_threads,       0x11B0, CL_KERNEL_WORK_GROUP_SIZE)        \
+  X(kernel_group,         0x11B1, CL_KERNEL_COMPILE_WORK_GROUP_SIZE)\
+  X(kernel_local_bytes,   0x11B2, CL_KERNEL_LOCAL_MEM_SIZE)         \
   X(read_and_write,       1,      CL_MEM_READ_WRITE)                \
   X(host_reachable,       16,     CL_MEM_ALLOC_HOST_PTR)            \
   X(map_both_ways,        3,      CL_MAP_READ | CL_MAP_WRITE)       \
@@ -46,6 +55,9 @@ using Flags = std::uint64_t;
   X(clGetPlatformIDs, Status, Count, Handle*, Count*)                                            \
   X(clGetDeviceIDs, Status, Handle, Flags, Count, Handle*, Count*)                               \
   X(clGetDeviceInfo, Status, Handle, Count, Size, void*, Size*)                                  \
+  X(clGetPlatformInfo, Status, Handle, Count, Size, void*, Size*)                                \
+  X(clGetKernelInfo, Status, Handle, Count, Size, void*, Size*)                                  \
+  X(clGetKernelWorkGroupInfo, Status, Handle, Handle, Count, Size, void*, Size*)                 \
   X(clCreateContext, Handle, const void*, Count, const Handle*, void*, void*, Status*)           \
   X(clCreateCommandQueue, Handle, Handle, Handle, Flags, Status*)                                \
   X(clCreateBuffer, Handle, Handle, Flags, Size, void*, Status*)                                 \

@@ -64,6 +64,7 @@ class OpenclDriver : public Driver {
   }
 
   const Target& target() const override { return target_; }
+  Handles handles() override { return {context_, queue_}; }
 
   MemoryFigures memory(Index in_use) override {
     refuse_forks();

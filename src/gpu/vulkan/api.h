@@ -33,6 +33,8 @@ using Names = const char* const*;
   X(subgroup_scope,        3,        VK_SCOPE_SUBGROUP_KHR)                                       \
   X(full_subgroups,        2,        VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT)  \
   X(int64_feature,         40,       offsetof(VkPhysicalDeviceFeatures, shaderInt64) / 4)         \
+  X(doubles_feature,       39,       offsetof(VkPhysicalDeviceFeatures, shaderFloat64) / 4)       \
+  X(storage_descriptor,    7,        VK_DESCRIPTOR_TYPE_STORAGE_BUFFER)                           \
   X(device_local,          1,        VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)                         \
   X(host_coherent,         6,        VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT |                        \
                                      VK_MEMORY_PROPERTY_HOST_COHERENT_BIT)                        \
@@ -89,6 +91,15 @@ using Names = const char* const*;
   X(NewLayout, VkPipelineLayoutCreateInfo, 30, PIPELINE_LAYOUT_CREATE_INFO,                       \
     Count flags{}; Count set_count{}; const Handle* sets{}; Count range_count{};                  \
     const PushRange* ranges{};)                                                                   \
+  X(NewSetLayout, VkDescriptorSetLayoutCreateInfo, 32, DESCRIPTOR_SET_LAYOUT_CREATE_INFO,         \
+    Count flags{}; Count count{}; const SetBinding* bindings{};)                                  \
+  X(NewSetPool, VkDescriptorPoolCreateInfo, 33, DESCRIPTOR_POOL_CREATE_INFO,                      \
+    Count flags{}; Count sets{}; Count size_count{}; const PoolSize* sizes{};)                    \
+  X(NewSets, VkDescriptorSetAllocateInfo, 34, DESCRIPTOR_SET_ALLOCATE_INFO,                       \
+    Handle pool{}; Count count{}; const Handle* layouts{};)                                       \
+  X(SetWrite, VkWriteDescriptorSet, 35, WRITE_DESCRIPTOR_SET,                                     \
+    Handle set{}; Count binding{}; Count element{}; Count count{}; Count kind{};                  \
+    const void* images{}; const BufferRange* buffers{}; const void* texels{};)                    \
   X(NewPool, VkCommandPoolCreateInfo, 39, COMMAND_POOL_CREATE_INFO,                               \
     Count flags{}; Count family{};)                                                               \
   X(NewCommands, VkCommandBufferAllocateInfo, 40, COMMAND_BUFFER_ALLOCATE_INFO,                   \
@@ -103,7 +114,8 @@ using Names = const char* const*;
   X(Features, VkPhysicalDeviceFeatures2, 1000059000, PHYSICAL_DEVICE_FEATURES_2, Count has[55]{};) \
   X(Properties, VkPhysicalDeviceProperties2, 1000059001, PHYSICAL_DEVICE_PROPERTIES_2,            \
     Count api_version{}; Count driver_version{}; Count vendor{}; Count id{}; Count kind{};        \
-    char name[256]{}; char cache_uuid[16]{}; Bytes unused[4]{}; Count pushed_bytes{};             \
+    char name[256]{}; char cache_uuid[16]{}; Count unused[7]{}; Count bound_bytes{};              \
+    Count pushed_bytes{};                                                                         \
     Count more_unused[45]{}; Count shared_bytes{};                                                \
     Count grid[3]{}; Count threads{}; Count threads_along[3]{}; Bytes also_unused[35]{};)         \
   X(MemoryProperties, VkPhysicalDeviceMemoryProperties2, 1000059006,                              \
@@ -142,6 +154,9 @@ using Names = const char* const*;
     PHYSICAL_DEVICE_BUFFER_DEVICE_ADDRESS_FEATURES, Count addresses{}; Count unused[2]{};)
 
 struct PushRange { Count stages; Count offset; Count bytes; };
+struct SetBinding { Count binding; Count kind; Count count; Count stages; const void* samplers; };
+struct PoolSize { Count kind; Count count; };
+struct BufferRange { Handle buffer; Bytes offset; Bytes bytes; };
 struct MemoryKind { Count flags; Count heap; };
 struct Heap { Bytes bytes; Count flags; };
 struct QueueFamily { Count flags; Count unused[5]; };
@@ -183,6 +198,16 @@ KILN_VULKAN_STRUCTURES(KILN_ROW)
   X(vkCreatePipelineLayout, Status, Handle, const NewLayout*, void*, Handle*)                     \
   X(vkCreateComputePipelines, Status, Handle, Handle, Count, const NewPipeline*, void*, Handle*)  \
   X(vkDestroyPipeline, void, Handle, Handle, void*)                                               \
+  X(vkDestroyPipelineLayout, void, Handle, Handle, void*)                                         \
+  X(vkCreateDescriptorSetLayout, Status, Handle, const NewSetLayout*, void*, Handle*)             \
+  X(vkDestroyDescriptorSetLayout, void, Handle, Handle, void*)                                    \
+  X(vkCreateDescriptorPool, Status, Handle, const NewSetPool*, void*, Handle*)                    \
+  X(vkResetDescriptorPool, Status, Handle, Handle, Count)                                         \
+  X(vkDestroyDescriptorPool, void, Handle, Handle, void*)                                         \
+  X(vkAllocateDescriptorSets, Status, Handle, const NewSets*, Handle*)                            \
+  X(vkUpdateDescriptorSets, void, Handle, Count, const SetWrite*, Count, const void*)             \
+  X(vkCmdBindDescriptorSets, void, Handle, Count, Handle, Count, Count, const Handle*, Count,     \
+    const Count*)                                                                                 \
   X(vkCreateCommandPool, Status, Handle, const NewPool*, void*, Handle*)                          \
   X(vkAllocateCommandBuffers, Status, Handle, const NewCommands*, Handle*)                        \
   X(vkFreeCommandBuffers, void, Handle, Handle, Count, const Handle*)                             \

@@ -50,6 +50,7 @@ class VulkanDriver : public Driver {
         table_(needed(blocks_.for_kernels(table_bytes))) {}
 
   const Target& target() const override { return target_; }
+  Handles handles() override { return {queue_.device(), &queue_}; }
 
   MemoryFigures memory(Index in_use) override {
     refuse_forks();
@@ -191,6 +192,8 @@ class VulkanDriver : public Driver {
 };
 
 }  // namespace
+
+void* buffer_at(Location location) { return block_of(location).buffer; }
 
 std::unique_ptr<Driver> open(int index) { return std::make_unique<VulkanDriver>(physical(index)); }
 

@@ -40,6 +40,7 @@ struct Physical {
   int queue_family = -1;
   bool has_addresses = false;
   bool has_f16 = false;
+  bool has_doubles = false;
   // The first shape of cooperative matrices in f16 that kernels can use, or zeros.
   MatrixShape matrix;
 

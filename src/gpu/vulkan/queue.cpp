@@ -27,6 +27,7 @@ Queue::Queue(const Physical& physical) {
   AddressFeatures addresses{.addresses = 1};
   Features features{.next = &addresses};
   features.has[int64_feature] = 1;
+  features.has[doubles_feature] = physical.has_doubles ? 1 : 0;
   std::vector<const char*> extensions;
   if (const char* const subset = "VK_KHR_portability_subset"; physical.extensions.contains(subset))
     extensions.push_back(subset);

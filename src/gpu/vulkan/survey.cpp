@@ -147,6 +147,7 @@ Physical::Physical(Handle handle)
   Features features{.next = &addresses};
   loaded.vkGetPhysicalDeviceFeatures2(handle, &features);
   has_f16 = halves.f16 != 0;
+  has_doubles = features.has[doubles_feature] != 0;
   has_addresses = addresses.addresses != 0 && features.has[int64_feature] != 0;
   const auto families =
       listed<QueueFamily>(loaded.vkGetPhysicalDeviceQueueFamilyProperties, handle);

@@ -15,6 +15,9 @@ std::string dialect(const KernelParts& kernel, const Target& target);
 // The C library's functions, which GLSL lacks or lets be rough.
 extern const char* const mathematics;
 
+// The VkBuffer.
+void* buffer_at(Location location);
+
 Survey survey();
 // For a device that the survey lists with no problem.
 std::unique_ptr<Driver> open(int index);
