@@ -56,6 +56,82 @@ cpp_archive_read <- function(path) {
   .Call(`_kiln_cpp_archive_read`, path)
 }
 
+cpp_survey <- function(framework) {
+  .Call(`_kiln_cpp_survey`, framework)
+}
+
+cpp_kernel_language <- function(source) {
+  .Call(`_kiln_cpp_kernel_language`, source)
+}
+
+cpp_join_sources <- function(names, sources, language) {
+  .Call(`_kiln_cpp_join_sources`, names, sources, language)
+}
+
+cpp_kernel_context <- function(framework, device) {
+  .Call(`_kiln_cpp_kernel_context`, framework, device)
+}
+
+cpp_kernel_program <- function(framework, context, source, folder, is_ptx) {
+  .Call(`_kiln_cpp_kernel_program`, framework, context, source, folder, is_ptx)
+}
+
+cpp_kernel_pointer <- function(framework, program, context, name) {
+  .Call(`_kiln_cpp_kernel_pointer`, framework, program, context, name)
+}
+
+cpp_simple_launch <- function(framework, context, kernel, types, given, global, local, local_name) {
+  .Call(`_kiln_cpp_simple_launch`, framework, context, kernel, types, given, global, local, local_name)
+}
+
+cpp_kernel_names <- function(state) {
+  .Call(`_kiln_cpp_kernel_names`, state)
+}
+
+cpp_kernel_build <- function(state) {
+  .Call(`_kiln_cpp_kernel_build`, state)
+}
+
+cpp_kernel_call <- function(state, given, chosen, global, local, shared, extra, modes) {
+  .Call(`_kiln_cpp_kernel_call`, state, given, chosen, global, local, shared, extra, modes)
+}
+
+cpp_read_source <- function(path) {
+  .Call(`_kiln_cpp_read_source`, path)
+}
+
+cpp_source_tags <- function(source) {
+  .Call(`_kiln_cpp_source_tags`, source)
+}
+
+cpp_source_calls <- function(source) {
+  .Call(`_kiln_cpp_source_calls`, source)
+}
+
+cpp_with_tags <- function(path, names, values) {
+  .Call(`_kiln_cpp_with_tags`, path, names, values)
+}
+
+cpp_read_library <- function(folder) {
+  .Call(`_kiln_cpp_read_library`, folder)
+}
+
+cpp_library_tag <- function(handle, name) {
+  .Call(`_kiln_cpp_library_tag`, handle, name)
+}
+
+cpp_library_closures <- function(handle) {
+  .Call(`_kiln_cpp_library_closures`, handle)
+}
+
+cpp_library_providers <- function(handle, symbols, closed) {
+  .Call(`_kiln_cpp_library_providers`, handle, symbols, closed)
+}
+
+cpp_source_kernels <- function(source) {
+  .Call(`_kiln_cpp_source_kernels`, source)
+}
+
 cpp_describe <- function(model) {
   .Call(`_kiln_cpp_describe`, model)
 }

@@ -106,6 +106,139 @@ extern "C" SEXP _kiln_cpp_archive_read(SEXP path) {
     return cpp11::as_sexp(cpp_archive_read(cpp11::as_cpp<cpp11::decay_t<std::string>>(path)));
   END_CPP11
 }
+// entry_kernels.cpp
+cpp11::list cpp_survey(std::string framework);
+extern "C" SEXP _kiln_cpp_survey(SEXP framework) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_survey(cpp11::as_cpp<cpp11::decay_t<std::string>>(framework)));
+  END_CPP11
+}
+// entry_kernels.cpp
+std::string cpp_kernel_language(std::string source);
+extern "C" SEXP _kiln_cpp_kernel_language(SEXP source) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_kernel_language(cpp11::as_cpp<cpp11::decay_t<std::string>>(source)));
+  END_CPP11
+}
+// entry_kernels.cpp
+std::string cpp_join_sources(std::vector<std::string> names, std::vector<std::string> sources, std::string language);
+extern "C" SEXP _kiln_cpp_join_sources(SEXP names, SEXP sources, SEXP language) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_join_sources(cpp11::as_cpp<cpp11::decay_t<std::vector<std::string>>>(names), cpp11::as_cpp<cpp11::decay_t<std::vector<std::string>>>(sources), cpp11::as_cpp<cpp11::decay_t<std::string>>(language)));
+  END_CPP11
+}
+// entry_kernels.cpp
+SEXP cpp_kernel_context(std::string framework, std::string device);
+extern "C" SEXP _kiln_cpp_kernel_context(SEXP framework, SEXP device) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_kernel_context(cpp11::as_cpp<cpp11::decay_t<std::string>>(framework), cpp11::as_cpp<cpp11::decay_t<std::string>>(device)));
+  END_CPP11
+}
+// entry_kernels.cpp
+cpp11::list cpp_kernel_program(std::string framework, SEXP context, std::string source, std::string folder, bool is_ptx);
+extern "C" SEXP _kiln_cpp_kernel_program(SEXP framework, SEXP context, SEXP source, SEXP folder, SEXP is_ptx) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_kernel_program(cpp11::as_cpp<cpp11::decay_t<std::string>>(framework), cpp11::as_cpp<cpp11::decay_t<SEXP>>(context), cpp11::as_cpp<cpp11::decay_t<std::string>>(source), cpp11::as_cpp<cpp11::decay_t<std::string>>(folder), cpp11::as_cpp<cpp11::decay_t<bool>>(is_ptx)));
+  END_CPP11
+}
+// entry_kernels.cpp
+SEXP cpp_kernel_pointer(std::string framework, SEXP program, SEXP context, std::string name);
+extern "C" SEXP _kiln_cpp_kernel_pointer(SEXP framework, SEXP program, SEXP context, SEXP name) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_kernel_pointer(cpp11::as_cpp<cpp11::decay_t<std::string>>(framework), cpp11::as_cpp<cpp11::decay_t<SEXP>>(program), cpp11::as_cpp<cpp11::decay_t<SEXP>>(context), cpp11::as_cpp<cpp11::decay_t<std::string>>(name)));
+  END_CPP11
+}
+// entry_kernels.cpp
+SEXP cpp_simple_launch(std::string framework, SEXP context, SEXP kernel, std::vector<std::string> types, SEXP given, SEXP global, SEXP local, std::string local_name);
+extern "C" SEXP _kiln_cpp_simple_launch(SEXP framework, SEXP context, SEXP kernel, SEXP types, SEXP given, SEXP global, SEXP local, SEXP local_name) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_simple_launch(cpp11::as_cpp<cpp11::decay_t<std::string>>(framework), cpp11::as_cpp<cpp11::decay_t<SEXP>>(context), cpp11::as_cpp<cpp11::decay_t<SEXP>>(kernel), cpp11::as_cpp<cpp11::decay_t<std::vector<std::string>>>(types), cpp11::as_cpp<cpp11::decay_t<SEXP>>(given), cpp11::as_cpp<cpp11::decay_t<SEXP>>(global), cpp11::as_cpp<cpp11::decay_t<SEXP>>(local), cpp11::as_cpp<cpp11::decay_t<std::string>>(local_name)));
+  END_CPP11
+}
+// entry_kernels.cpp
+std::vector<std::string> cpp_kernel_names(SEXP state);
+extern "C" SEXP _kiln_cpp_kernel_names(SEXP state) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_kernel_names(cpp11::as_cpp<cpp11::decay_t<SEXP>>(state)));
+  END_CPP11
+}
+// entry_kernels.cpp
+cpp11::list cpp_kernel_build(SEXP state);
+extern "C" SEXP _kiln_cpp_kernel_build(SEXP state) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_kernel_build(cpp11::as_cpp<cpp11::decay_t<SEXP>>(state)));
+  END_CPP11
+}
+// entry_kernels.cpp
+SEXP cpp_kernel_call(SEXP state, SEXP given, SEXP chosen, SEXP global, SEXP local, SEXP shared, int extra, SEXP modes);
+extern "C" SEXP _kiln_cpp_kernel_call(SEXP state, SEXP given, SEXP chosen, SEXP global, SEXP local, SEXP shared, SEXP extra, SEXP modes) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_kernel_call(cpp11::as_cpp<cpp11::decay_t<SEXP>>(state), cpp11::as_cpp<cpp11::decay_t<SEXP>>(given), cpp11::as_cpp<cpp11::decay_t<SEXP>>(chosen), cpp11::as_cpp<cpp11::decay_t<SEXP>>(global), cpp11::as_cpp<cpp11::decay_t<SEXP>>(local), cpp11::as_cpp<cpp11::decay_t<SEXP>>(shared), cpp11::as_cpp<cpp11::decay_t<int>>(extra), cpp11::as_cpp<cpp11::decay_t<SEXP>>(modes)));
+  END_CPP11
+}
+// entry_libraries.cpp
+std::string cpp_read_source(std::string path);
+extern "C" SEXP _kiln_cpp_read_source(SEXP path) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_read_source(cpp11::as_cpp<cpp11::decay_t<std::string>>(path)));
+  END_CPP11
+}
+// entry_libraries.cpp
+SEXP cpp_source_tags(std::string source);
+extern "C" SEXP _kiln_cpp_source_tags(SEXP source) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_source_tags(cpp11::as_cpp<cpp11::decay_t<std::string>>(source)));
+  END_CPP11
+}
+// entry_libraries.cpp
+std::vector<std::string> cpp_source_calls(std::string source);
+extern "C" SEXP _kiln_cpp_source_calls(SEXP source) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_source_calls(cpp11::as_cpp<cpp11::decay_t<std::string>>(source)));
+  END_CPP11
+}
+// entry_libraries.cpp
+SEXP cpp_with_tags(std::string path, std::vector<std::string> names, std::vector<std::string> values);
+extern "C" SEXP _kiln_cpp_with_tags(SEXP path, SEXP names, SEXP values) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_with_tags(cpp11::as_cpp<cpp11::decay_t<std::string>>(path), cpp11::as_cpp<cpp11::decay_t<std::vector<std::string>>>(names), cpp11::as_cpp<cpp11::decay_t<std::vector<std::string>>>(values)));
+  END_CPP11
+}
+// entry_libraries.cpp
+cpp11::list cpp_read_library(std::string folder);
+extern "C" SEXP _kiln_cpp_read_library(SEXP folder) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_read_library(cpp11::as_cpp<cpp11::decay_t<std::string>>(folder)));
+  END_CPP11
+}
+// entry_libraries.cpp
+SEXP cpp_library_tag(SEXP handle, std::string name);
+extern "C" SEXP _kiln_cpp_library_tag(SEXP handle, SEXP name) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_library_tag(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle), cpp11::as_cpp<cpp11::decay_t<std::string>>(name)));
+  END_CPP11
+}
+// entry_libraries.cpp
+SEXP cpp_library_closures(SEXP handle);
+extern "C" SEXP _kiln_cpp_library_closures(SEXP handle) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_library_closures(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle)));
+  END_CPP11
+}
+// entry_libraries.cpp
+std::vector<int> cpp_library_providers(SEXP handle, std::vector<std::string> symbols, bool closed);
+extern "C" SEXP _kiln_cpp_library_providers(SEXP handle, SEXP symbols, SEXP closed) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_library_providers(cpp11::as_cpp<cpp11::decay_t<SEXP>>(handle), cpp11::as_cpp<cpp11::decay_t<std::vector<std::string>>>(symbols), cpp11::as_cpp<cpp11::decay_t<bool>>(closed)));
+  END_CPP11
+}
+// entry_libraries.cpp
+std::vector<std::string> cpp_source_kernels(std::string source);
+extern "C" SEXP _kiln_cpp_source_kernels(SEXP source) {
+  BEGIN_CPP11
+    return cpp11::as_sexp(cpp_source_kernels(cpp11::as_cpp<cpp11::decay_t<std::string>>(source)));
+  END_CPP11
+}
 // entry_models.cpp
 cpp11::list cpp_describe(SEXP model);
 extern "C" SEXP _kiln_cpp_describe(SEXP model) {
@@ -437,6 +570,17 @@ static const R_CallMethodDef CallEntries[] = {
     {"_kiln_cpp_initial_weights",        (DL_FUNC) &_kiln_cpp_initial_weights,        3},
     {"_kiln_cpp_instruction_sets",       (DL_FUNC) &_kiln_cpp_instruction_sets,       0},
     {"_kiln_cpp_is_tracked",             (DL_FUNC) &_kiln_cpp_is_tracked,             2},
+    {"_kiln_cpp_join_sources",           (DL_FUNC) &_kiln_cpp_join_sources,           3},
+    {"_kiln_cpp_kernel_build",           (DL_FUNC) &_kiln_cpp_kernel_build,           1},
+    {"_kiln_cpp_kernel_call",            (DL_FUNC) &_kiln_cpp_kernel_call,            8},
+    {"_kiln_cpp_kernel_context",         (DL_FUNC) &_kiln_cpp_kernel_context,         2},
+    {"_kiln_cpp_kernel_language",        (DL_FUNC) &_kiln_cpp_kernel_language,        1},
+    {"_kiln_cpp_kernel_names",           (DL_FUNC) &_kiln_cpp_kernel_names,           1},
+    {"_kiln_cpp_kernel_pointer",         (DL_FUNC) &_kiln_cpp_kernel_pointer,         4},
+    {"_kiln_cpp_kernel_program",         (DL_FUNC) &_kiln_cpp_kernel_program,         5},
+    {"_kiln_cpp_library_closures",       (DL_FUNC) &_kiln_cpp_library_closures,       1},
+    {"_kiln_cpp_library_providers",      (DL_FUNC) &_kiln_cpp_library_providers,      3},
+    {"_kiln_cpp_library_tag",            (DL_FUNC) &_kiln_cpp_library_tag,            2},
     {"_kiln_cpp_list_gpus",              (DL_FUNC) &_kiln_cpp_list_gpus,              0},
     {"_kiln_cpp_move",                   (DL_FUNC) &_kiln_cpp_move,                   3},
     {"_kiln_cpp_onnx_is_open",           (DL_FUNC) &_kiln_cpp_onnx_is_open,           1},
@@ -453,6 +597,8 @@ static const R_CallMethodDef CallEntries[] = {
     {"_kiln_cpp_peak_gflops",            (DL_FUNC) &_kiln_cpp_peak_gflops,            0},
     {"_kiln_cpp_predict",                (DL_FUNC) &_kiln_cpp_predict,                4},
     {"_kiln_cpp_quickest_device",        (DL_FUNC) &_kiln_cpp_quickest_device,        4},
+    {"_kiln_cpp_read_library",           (DL_FUNC) &_kiln_cpp_read_library,           1},
+    {"_kiln_cpp_read_source",            (DL_FUNC) &_kiln_cpp_read_source,            1},
     {"_kiln_cpp_release",                (DL_FUNC) &_kiln_cpp_release,                1},
     {"_kiln_cpp_run",                    (DL_FUNC) &_kiln_cpp_run,                    2},
     {"_kiln_cpp_session",                (DL_FUNC) &_kiln_cpp_session,                6},
@@ -470,23 +616,31 @@ static const R_CallMethodDef CallEntries[] = {
     {"_kiln_cpp_session_update",         (DL_FUNC) &_kiln_cpp_session_update,         4},
     {"_kiln_cpp_set_kernel_cache",       (DL_FUNC) &_kiln_cpp_set_kernel_cache,       1},
     {"_kiln_cpp_set_thread_count",       (DL_FUNC) &_kiln_cpp_set_thread_count,       1},
+    {"_kiln_cpp_simple_launch",          (DL_FUNC) &_kiln_cpp_simple_launch,          8},
+    {"_kiln_cpp_source_calls",           (DL_FUNC) &_kiln_cpp_source_calls,           1},
+    {"_kiln_cpp_source_kernels",         (DL_FUNC) &_kiln_cpp_source_kernels,         1},
+    {"_kiln_cpp_source_tags",            (DL_FUNC) &_kiln_cpp_source_tags,            1},
     {"_kiln_cpp_stop_threads",           (DL_FUNC) &_kiln_cpp_stop_threads,           0},
+    {"_kiln_cpp_survey",                 (DL_FUNC) &_kiln_cpp_survey,                 1},
     {"_kiln_cpp_table",                  (DL_FUNC) &_kiln_cpp_table,                  2},
     {"_kiln_cpp_tape",                   (DL_FUNC) &_kiln_cpp_tape,                   0},
     {"_kiln_cpp_tensor",                 (DL_FUNC) &_kiln_cpp_tensor,                 1},
     {"_kiln_cpp_thread_count",           (DL_FUNC) &_kiln_cpp_thread_count,           0},
     {"_kiln_cpp_vulkan_devices",         (DL_FUNC) &_kiln_cpp_vulkan_devices,         0},
+    {"_kiln_cpp_with_tags",              (DL_FUNC) &_kiln_cpp_with_tags,              3},
     {NULL, NULL, 0}
 };
 }
 
 void register_c_interface(DllInfo* dll);
+void register_kernel_interface(DllInfo* dll);
 void register_classes(DllInfo* dll);
 
 extern "C" attribute_visible void R_init_kiln(DllInfo* dll){
   R_registerRoutines(dll, NULL, CallEntries, NULL, NULL);
   R_useDynamicSymbols(dll, FALSE);
   register_c_interface(dll);
+  register_kernel_interface(dll);
   register_classes(dll);
   R_forceSymbols(dll, TRUE);
 }

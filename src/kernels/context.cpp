@@ -9,8 +9,9 @@ namespace kiln::kernels {
 namespace {
 
 const Backend& backend_for(Language language) {
-  return language == Language::opencl ? opencl_backend
-                                      : (language == Language::cuda ? cuda_backend : vulkan_backend);
+  return language == Language::opencl
+             ? opencl_backend
+             : (language == Language::cuda ? cuda_backend : vulkan_backend);
 }
 
 int number_in(const std::string& name) { return std::stoi(name.substr(name.find(':') + 1)); }
@@ -33,9 +34,10 @@ Context& Context::apart(Language language, const std::string& name) {
   static auto* const contexts = new Contexts;
   Context*& context = (*contexts)[exact];
   if (context == nullptr || context->lost_) {
-    const auto open = language == Language::opencl
-                          ? gpu::opencl::open
-                          : (language == Language::cuda ? gpu::cuda::open_apart : gpu::vulkan::open);
+    const auto open =
+        language == Language::opencl
+            ? gpu::opencl::open
+            : (language == Language::cuda ? gpu::cuda::open_apart : gpu::vulkan::open);
     context = new Context(language, *new gpu::GpuDevice(exact, open(number_in(exact))), true);
   }
   return *context;

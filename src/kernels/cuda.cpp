@@ -51,12 +51,12 @@ class CudaEntry : public Entry {
       return value;
     };
     // The extents are the same for every compute capability.
-    limits = {.threads = ask(cu::function_threads),
-              .threads_along = {1024, 1024, 64},
-              .shared_bytes =
-                  site.device.driver().target().shared_bytes - ask(cu::function_fixed_bytes),
-              .groups = {(Index{1} << 31) - 1, 65535, 65535},
-              .array_bytes = site.device.limits().buffer_bytes};
+    limits = {
+        .threads = ask(cu::function_threads),
+        .threads_along = {1024, 1024, 64},
+        .shared_bytes = site.device.driver().target().shared_bytes - ask(cu::function_fixed_bytes),
+        .groups = {(Index{1} << 31) - 1, 65535, 65535},
+        .array_bytes = site.device.limits().buffer_bytes};
     cu::check(cu::api().cuFuncSetAttribute(function, cu::function_shared_bytes,
                                            static_cast<int>(limits.shared_bytes)),
               "loading a kernel");
@@ -72,7 +72,8 @@ class CudaEntry : public Entry {
       addresses_[i] = gpu::locate({arguments[i].buffer}).block;
       places_[i] = &addresses_[i];
     }
-    cu::LaunchConfig config{{}, {}, static_cast<unsigned>(size.shared_bytes), handles_.queue, {}, 0};
+    cu::LaunchConfig config{{}, {}, static_cast<unsigned>(size.shared_bytes), handles_.queue,
+                            {}, 0};
     for (int axis = 0; axis < 3; ++axis) {
       config.grid[axis] = ceil_div(size.global.at(axis), size.local.at(axis));
       config.block[axis] = size.local.at(axis);
@@ -96,7 +97,8 @@ class CudaBinary : public Binary {
     if (status == cu::unsupported_ptx) {
       const std::size_t at = std::min(ptx_.find(".version"), ptx_.size());
       const int driver = cu::api().driver_version;
-      fail(ErrorKind::device, "The PTX declares `", ptx_.substr(at, ptx_.find_first_of("\r\n", at) - at),
+      fail(ErrorKind::device, "The PTX declares `",
+           ptx_.substr(at, ptx_.find_first_of("\r\n", at) - at),
            "`, which is newer than this driver, for CUDA ", driver / 1000, ".", driver % 1000 / 10,
            ", can load. Update the driver, or compile the kernel's source instead.");
     }

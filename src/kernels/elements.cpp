@@ -197,10 +197,10 @@ void download(gpu::GpuDevice& device, Address from, Element element, const HostA
   device.staging().download(
       gpu::locate(from), to.length * size, [&](std::span<const std::byte> part, Index start) {
         const Index length = count(part) / size;
-        exact &= length == convert_in_parallel(
-                               outward(element, to.element), part.data(), size,
-                               static_cast<std::byte*>(to.data) + start / size * host_size,
-                               host_size, length);
+        exact &= length ==
+                 convert_in_parallel(outward(element, to.element), part.data(), size,
+                                     static_cast<std::byte*>(to.data) + start / size * host_size,
+                                     host_size, length);
       });
   if (!exact)
     fail(ErrorKind::value, what,

@@ -94,6 +94,22 @@ void Function::check_length(const Parameter& parameter, Index length) const {
   }
 }
 
+Argument Function::by_value(const Parameter& parameter, const HostArray& from) const {
+  Argument argument{};
+  if (parameter.kind == Parameter::Kind::scalar) {
+    check_length(parameter, from.length);
+    convert(from, parameter.element, argument.value.data(), parameter.label);
+    return argument;
+  }
+  std::int32_t length = 0;
+  if (from.length == 1)
+    convert(from, Element::i32, reinterpret_cast<std::byte*>(&length), parameter.label);
+  if (length < 1)
+    fail(ErrorKind::argument, parameter.label, " is local memory, so give its length, from 1.");
+  argument.bytes = Index{length} * parameter.lanes * size_of(parameter.element);
+  return argument;
+}
+
 WorkSize Function::checked(WorkSize size, std::span<const Parameter> parameters,
                            std::span<const Argument> arguments, SizeNames names) const {
   const LaunchLimits& limits = entry_->limits;

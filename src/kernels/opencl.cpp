@@ -123,8 +123,9 @@ std::string compile_opencl(Site site, const std::string& source, const std::stri
     fail(ErrorKind::file, "OpenCL can't include files from '", folder, "'. Rename that folder.");
   const char* const quote = folder.find(' ') == std::string::npos ? "" : "\"";
   const char* start = source.c_str();
-  OpenclBinary program(site, cl::api().clCreateProgramWithSource(
-                                 site.device.driver().handles().context, 1, &start, nullptr, nullptr));
+  OpenclBinary program(
+      site, cl::api().clCreateProgramWithSource(site.device.driver().handles().context, 1, &start,
+                                                nullptr, nullptr));
   program.build(folder.empty() ? "-w" : text("-w -I ", quote, folder, quote));
   return program.bytes();
 }

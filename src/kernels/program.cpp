@@ -40,9 +40,9 @@ std::string probe_for(const std::vector<Signature>& candidates, Language languag
     for (const Parameter& parameter : candidates[i].parameters) {
       const std::string& type = parameter.alias;
       if (type.empty()) continue;
-      probe += text("facts[", at, "] = sizeof(", type, "); facts[", at + 1, "] = (", type,
-                    ")0.5f != 0 && (", type, ")0.5f != 1; facts[", at + 2, "] = (", type,
-                    ")-1 < 0;\n");
+      probe +=
+          text("facts[", at, "] = sizeof(", type, "); facts[", at + 1, "] = (", type,
+               ")0.5f != 0 && (", type, ")0.5f != 1; facts[", at + 2, "] = (", type, ")-1 < 0;\n");
       at += 3;
     }
     probe += "#endif\n";
@@ -93,7 +93,8 @@ Program::Program(Context& context, std::string source, std::string folder)
       source_(std::move(source)),
       folder_(std::move(folder)),
       outline_(outline_of(source_, context.language())),
-      binary_(build(with_marks(source_, outline_, [](const Signature&) { return std::string(); }))) {
+      binary_(
+          build(with_marks(source_, outline_, [](const Signature&) { return std::string(); }))) {
   if (std::optional<Signature> own = binary_->signature()) outline_.kernels = {std::move(*own)};
 }
 
@@ -185,7 +186,8 @@ std::shared_ptr<Function> Program::function(const std::string& name) {
   std::unique_ptr<Entry> entry = binary_->entry(name);
   if (!entry && (candidates.empty() || candidates[0].problem.empty())) {
     std::string names;
-    for (const std::string& each : kernel_names()) names += text(names.empty() ? "" : ", ", "`", each, "`");
+    for (const std::string& each : kernel_names())
+      names += text(names.empty() ? "" : ", ", "`", each, "`");
     fail(ErrorKind::argument, "The program has no kernel `", name, "`.",
          names.empty() ? "" : " It has " + names + ".");
   }

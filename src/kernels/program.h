@@ -92,9 +92,22 @@ class Function {
 
   // Each throws an error that names the parameter.
   void check_length(const Parameter& parameter, Index length) const;
+  // For a scalar, or the length of a local array.
+  Argument by_value(const Parameter& parameter, const HostArray& from) const;
   // Fills in what was left open.
   WorkSize checked(WorkSize size, std::span<const Parameter> parameters,
                    std::span<const Argument> arguments, SizeNames names) const;
+  // Runs `body`, and after a device error says whether the kernel has ruined its context.
+  template <class Body>
+  auto watching(const Body& body) const {
+    context().enter();
+    try {
+      return body();
+    } catch (const Error& error) {
+      context().examine(name_, error);
+      throw;
+    }
+  }
   // Does not wait for the kernel.
   void launch(std::span<const Parameter> parameters, std::span<const Argument> arguments,
               const WorkSize& checked_size) const;

@@ -56,7 +56,8 @@ Code code_of(std::string_view source) {
     code.includes_files |= verb == "include";
     if (is_among(verb, {"define", "undef"}) && line.size() > 2) {
       const std::string_view name = line[2].text;
-      const bool takes_arguments = line.size() > 3 && line[3].text.data() == name.data() + name.size();
+      const bool takes_arguments =
+          line.size() > 3 && line[3].text.data() == name.data() + name.size();
       code.macros.insert(name);
       certain.erase(name);
       if (verb == "define" && conditions == 0 && !takes_arguments && line.size() < 16)
@@ -88,7 +89,8 @@ bool read_plain_type(const Words& words, Language language, Parameter& parameter
   }
   if (language == Language::cuda) {
     // CUDA's long is the host's.
-    if (sizeof(long) == 4 && is_among(name, {"long", "ulong"})) name = name == "long" ? "int" : "uint";
+    if (sizeof(long) == 4 && is_among(name, {"long", "ulong"}))
+      name = name == "long" ? "int" : "uint";
     if (name == "bool") name = "uchar";
     if (name == "size_t") name = "ulong";
   }
@@ -114,9 +116,9 @@ std::string read_parameter(Words words, const Code& code, Language language, Par
   Words type;
   for (const std::string_view word : words) {
     if (is_among(word, {"*", "["})) break;
-    const bool space = language == Language::opencl &&
-                       is_among(word.substr(word.starts_with("__") ? 2 : 0),
-                                {"global", "local", "constant", "private"});
+    const bool space =
+        language == Language::opencl && is_among(word.substr(word.starts_with("__") ? 2 : 0),
+                                                 {"global", "local", "constant", "private"});
     if (space && word.ends_with("local")) parameter.kind = Parameter::Kind::local;
     constant |= word == "const" || (space && word.ends_with("constant"));
     if (!space && !is_among(word, {"const", "volatile", "__grid_constant__"})) type.push_back(word);

@@ -80,7 +80,9 @@ class VulkanEntry : public Entry {
     if (!pushed_.empty())
       api.vkCmdPushConstants(commands, made_.layout, vk::compute_stage, 0, pushed_.size(),
                              pushed_.data());
-    const auto groups = [&](int axis) { return ceil_div(size.global.at(axis), size.local.at(axis)); };
+    const auto groups = [&](int axis) {
+      return ceil_div(size.global.at(axis), size.local.at(axis));
+    };
     api.vkCmdDispatch(commands, groups(0), groups(1), groups(2));
     vk::add_barrier(commands);
   }
@@ -166,7 +168,8 @@ std::string compile_glsl(Site /*site*/, const std::string& source, const std::st
   const vk::Api& shaderc = vk::api();
   static const vk::Handle compiler = shaderc.shaderc_compiler_initialize();
   static const vk::Handle options = shaderc.shaderc_compile_options_initialize();
-  if (compiler == nullptr || options == nullptr) fail(ErrorKind::memory, "shaderc could not start.");
+  if (compiler == nullptr || options == nullptr)
+    fail(ErrorKind::memory, "shaderc could not start.");
   shaderc.shaderc_compile_options_set_target_env(options, vk::vulkan_environment, vk::version_1_2);
   const std::unique_ptr<void, void (*)(vk::Handle)> result(
       shaderc.shaderc_compile_into_spv(compiler, source.data(), source.size(), vk::compute_shader,

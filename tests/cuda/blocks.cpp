@@ -20,10 +20,13 @@ namespace emulated {
 
 Coordinates block;
 Coordinates thread;
+Coordinates grid_size;
+Coordinates block_size;
 
 namespace {
 
-constexpr int threads = 256;
+int threads = 0;
+unsigned current = 0;
 constexpr int warp_size = 32;
 
 struct Meeting {
@@ -43,18 +46,18 @@ struct Coroutine {
 std::vector<Coroutine> coroutines;
 std::jmp_buf scheduler;
 Meeting block_meeting;
-std::array<Meeting, threads / warp_size> warp_meetings;
-alignas(8) char slots[2][threads][32];
+std::array<Meeting, most_threads / warp_size> warp_meetings;
+alignas(8) char slots[2][most_threads][32];
 void (*current_kernel)(void**);
 void** current_parameters;
 
 [[gnu::noinline]] void pause() {
-  if (_setjmp(coroutines[thread.x].resume) == 0) _longjmp(scheduler, 1);
+  if (_setjmp(coroutines[current].resume) == 0) _longjmp(scheduler, 1);
 }
 
 void meet(Meeting& meeting, int expected) {
-  coroutines[thread.x].meeting = &meeting;
-  coroutines[thread.x].round = meeting.round;
+  coroutines[current].meeting = &meeting;
+  coroutines[current].round = meeting.round;
   if (++meeting.arrived == expected) meeting = {0, meeting.round + 1};
   pause();
 }
@@ -63,7 +66,7 @@ void live() {
   while (true) {
     pause();
     current_kernel(current_parameters);
-    coroutines[thread.x].done = true;
+    coroutines[current].done = true;
   }
 }
 
@@ -85,16 +88,22 @@ void live() {
   std::abort();
 }
 
+Coordinates coordinates_of(unsigned number, Coordinates size) {
+  if (number < size.x) return {number, 0, 0};
+  return {number % size.x, number / size.x % size.y, number / size.x / size.y};
+}
+
 // Alternate blocks take their threads in opposite orders, which shows up a missing barrier.
 void run_block(bool backward) {
   for (Coroutine& coroutine : coroutines) coroutine.done = false;
   for (int left = threads; left > 0;) {
     bool moved = false;
-    for (unsigned i = 0; i < threads; ++i) {
-      Coroutine& coroutine = coroutines[thread.x = backward ? threads - 1 - i : i];
+    for (int i = 0; i < threads; ++i) {
+      Coroutine& coroutine = coroutines[current = backward ? threads - 1 - i : i];
       if (coroutine.done ||
           (coroutine.meeting != nullptr && coroutine.meeting->round == coroutine.round))
         continue;
+      thread = coordinates_of(current, block_size);
       resume(coroutine);
       moved = true;
       left -= coroutine.done ? 1 : 0;
@@ -108,23 +117,27 @@ void run_block(bool backward) {
 void meet_block() { meet(block_meeting, threads); }
 
 const char* meet_warp(const void* mine, int bytes) {
-  Meeting& meeting = warp_meetings[thread.x / warp_size];
+  Meeting& meeting = warp_meetings[current / warp_size];
   auto& side = slots[meeting.round % 2];
-  std::memcpy(side[thread.x], mine, bytes);
+  std::memcpy(side[current], mine, bytes);
   meet(meeting, warp_size);
-  return side[thread.x / warp_size * warp_size];
+  return side[current / warp_size * warp_size];
 }
 
-void run_blocks(void (*kernel)(void**), void** parameters, unsigned blocks, unsigned shared_bytes) {
-  if (coroutines.empty()) {
-    coroutines.resize(threads);
-    for (thread.x = 0; thread.x < threads; ++thread.x) start(coroutines[thread.x]);
-  }
+void run_blocks(void (*kernel)(void**), void** parameters, const unsigned* grid,
+                const unsigned* size, unsigned shared_bytes) {
+  grid_size = {grid[0], grid[1], grid[2]};
+  block_size = {size[0], size[1], size[2]};
+  threads = static_cast<int>(size[0] * size[1] * size[2]);
+  coroutines.reserve(most_threads);
+  for (current = coroutines.size(); current < static_cast<unsigned>(threads); ++current)
+    start(coroutines.emplace_back());
   current_kernel = kernel;
   current_parameters = parameters;
   constexpr unsigned guard = 1024;
   static unsigned turn = 0;
-  for (block.x = blocks; block.x-- > 0;) {
+  for (unsigned number = grid[0] * grid[1] * grid[2]; number-- > 0;) {
+    block = coordinates_of(number, grid_size);
     // These bytes make NaNs.
     std::memset(shared_memory, 0xff, shared_bytes + guard);
     run_block(++turn % 2 == 0);

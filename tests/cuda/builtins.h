@@ -3,10 +3,14 @@
 
 namespace emulated {
 struct Coordinates {
-  unsigned x;
+  unsigned x, y, z;
 };
 extern Coordinates block;
 extern Coordinates thread;
+extern Coordinates grid_size;
+extern Coordinates block_size;
+// Ruins the current context, as a bad address would.
+void fault();
 void meet_block();
 // Gives this thread's bytes to its warp, and returns all 32 threads' slots of 32 bytes.
 const char* meet_warp(const void* mine, int bytes);
@@ -22,9 +26,21 @@ void call(void (*kernel)(Parameters...), void** parameters) {
     Call(void (*kernel)(Parameters...), Parameters... values) { kernel(values...); }
   } const call{kernel, next_parameter<Parameters>(parameters)...};
 }
+template <class... Parameters>
+const int* sizes_of(void (*)(Parameters...)) {
+  static const int sizes[] = {sizeof(Parameters)..., 0};  // NOLINT(bugprone-sizeof-expression)
+  return sizes;
+}
 }  // namespace emulated
 
 #ifdef EMULATED_KERNEL
+#define EMULATED_ENTRY(name)                                          \
+  extern "C" void enter_##name(void** p) { emulated::call(name, p); } \
+  extern "C" const int* sizes_##name() { return emulated::sizes_of(name); }
+#define gridDim emulated::grid_size
+#define blockDim emulated::block_size
+#define __trap emulated::fault
+#define __device__
 #define blockIdx emulated::block
 #define threadIdx emulated::thread
 #define __syncthreads emulated::meet_block
@@ -44,9 +60,12 @@ void call(void (*kernel)(Parameters...), void** parameters) {
 UNARY(fabs) UNARY(sqrt) UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(tanh) UNARY(sin)
 UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(asinh)
 UNARY(acosh) UNARY(atanh) UNARY(tgamma) UNARY(lgamma) UNARY(erfc) UNARY(floor) UNARY(round)
-UNARY(nearbyint)
+UNARY(nearbyint) UNARY(erf)
 inline double pow(double x, double y) { return __builtin_pow(x, y); }
 // clang-format on
+inline double fmax(double x, double y) { return __builtin_fmax(x, y); }
+inline double fmin(double x, double y) { return __builtin_fmin(x, y); }
+inline double fma(double x, double y, double z) { return __builtin_fma(x, y, z); }
 inline double fmod(double x, double y) { return __builtin_fmod(x, y); }
 
 inline void atomicOr(int* to, int bits) { *to |= bits; }

@@ -18,6 +18,7 @@ namespace {
 
 struct Program {
   std::string source;
+  bool is_users;
   std::string image{};
 };
 
@@ -33,6 +34,18 @@ bool succeeds(std::vector<const char*> command) {
          waitpid(child, &status, 0) == child && status == 0;
 }
 
+// For each of a user's kernels, a call of it and the sizes of its parameters.
+std::string users_entries(const std::string& source) {
+  std::string entries;
+  const std::string before = "__global__ void ";
+  for (auto at = source.find(before); at != std::string::npos; at = source.find(before, at)) {
+    at += before.size();
+    const std::string name = source.substr(at, source.find('(', at) - at);
+    entries.append("EMULATED_ENTRY(").append(name).append(")\n");
+  }
+  return entries;
+}
+
 }  // namespace
 
 extern "C" {
@@ -40,7 +53,7 @@ extern "C" {
 Status nvrtcVersion(int* major, int* minor) {
   *major = 13;
   // No release has this number, so a cache never mixes these binaries with real ones.
-  *minor = 99;
+  *minor = 98;
   return 0;
 }
 Status nvrtcGetNumSupportedArchs(int* count) {
@@ -51,9 +64,9 @@ Status nvrtcGetSupportedArchs(int* list) {
   std::ranges::copy(architectures, list);
   return 0;
 }
-Status nvrtcCreateProgram(Handle* program, const char* source, const char*, int, const char* const*,
-                          const char* const*) {
-  *program = new Program{source};
+Status nvrtcCreateProgram(Handle* program, const char* source, const char* name, int,
+                          const char* const*, const char* const*) {
+  *program = new Program{source, std::string(name) != "kiln.cu"};
   return 0;
 }
 Status nvrtcCompileProgram(Handle handle, int, const char* const*) {
@@ -61,7 +74,8 @@ Status nvrtcCompileProgram(Handle handle, int, const char* const*) {
   const std::string source = emulated::scratch_path();
   const std::string library = source + ".so";
   std::ofstream(source) << program.source
-                        << "extern \"C\" void enter(void** p) { emulated::call(run, p); }\n";
+                        << (program.is_users ? users_entries(program.source)
+                                             : "EMULATED_ENTRY(run)\n");
   if (!succeeds({"g++",
                  "-std=c++17",
                  "-Og",
@@ -90,10 +104,7 @@ Status nvrtcCompileProgram(Handle handle, int, const char* const*) {
   }
   std::ostringstream bytes;
   bytes << std::ifstream(library, std::ios::binary).rdbuf();
-  const auto list = program.source.cbegin() + static_cast<long>(program.source.find(" run("));
-  const emulated::ImageHeader header{.parameters = static_cast<int>(std::count(
-                                         list, std::find(list, program.source.cend(), ')'), '*')),
-                                     .bytes = static_cast<long>(bytes.view().size())};
+  const emulated::ImageHeader header{.bytes = static_cast<long>(bytes.view().size())};
   program.image = std::string(reinterpret_cast<const char*>(&header), sizeof header) + bytes.str();
   unlink(source.c_str());
   unlink(library.c_str());
@@ -112,6 +123,8 @@ Status nvrtcGetCUBIN(Handle program, char* to) {
   std::ranges::copy(static_cast<Program*>(program)->image, to);
   return 0;
 }
+Status nvrtcGetPTXSize(Handle, Size* size) { return nvrtcGetProgramLogSize(nullptr, size); }
+Status nvrtcGetPTX(Handle, char*) { return 0; }
 Status nvrtcDestroyProgram(Handle* program) {
   delete static_cast<Program*>(*program);
   return 0;

@@ -11,8 +11,7 @@ namespace emulated {
 
 // A shared library follows this.
 struct ImageHeader {
-  int mark = 0x6b696c6e;
-  int parameters = 0;
+  int mark = 0x6b696c6f;
   long bytes = 0;
 };
 

@@ -4,14 +4,17 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
 #include <functional>
+#include <list>
 #include <map>
 #include <vector>
 
 #include "blocks.h"
+#include "builtins.h"
 #include "compiler.h"
 #include "gpu/cuda/api.h"
 
@@ -21,6 +24,8 @@ namespace {
 
 constexpr Status invalid_value = 1;
 constexpr Status invalid_image = 200;
+constexpr Status not_found = 500;
+constexpr Status illegal_address = 700;
 constexpr int shared_limit = 227 << 10;
 
 long setting(const char* name, long usual) {
@@ -46,9 +51,20 @@ bool is_allocated(Pointer pointer, Size bytes) {
 
 struct Function {
   void (*run)(void**) = nullptr;
-  int parameters = 0;
+  // Of its parameters, up to a 0.
+  const int* sizes = nullptr;
   int shared_bytes = 48 << 10;
 };
+
+struct Module {
+  // Null for what can't run here.
+  void* library = nullptr;
+  std::list<Function> functions{};
+};
+
+// A context is the status with which it fails.
+Status primary_context = 0;
+Status* current_context = &primary_context;
 
 using Work = std::vector<std::function<void()>>;
 Work* capturing = nullptr;
@@ -58,7 +74,7 @@ Work queue;
 Status drain() {
   for (const auto& action : queue) action();
   queue.clear();
-  return 0;
+  return *current_context;
 }
 
 Status enqueue(bool valid, std::function<void()> action) {
@@ -75,6 +91,8 @@ Status give(T* to, Value value) {
 int token;
 
 }  // namespace
+
+void emulated::fault() { *current_context = illegal_address; }
 
 extern "C" {
 
@@ -105,9 +123,9 @@ Status cuDeviceGetAttribute(int* value, int which, int) {
   return give(value, values.at(which));
 }
 Status cuDeviceTotalMem_v2(Size* bytes, int) { return give(bytes, memory_size()); }
-Status cuDevicePrimaryCtxRetain(Handle* context, int) { return give(context, &token); }
-Status cuCtxCreate_v2(Handle* context, unsigned, int) { return give(context, &token); }
-Status cuCtxSetCurrent(Handle) { return 0; }
+Status cuDevicePrimaryCtxRetain(Handle* context, int) { return give(context, &primary_context); }
+Status cuCtxCreate_v2(Handle* context, unsigned, int) { return give(context, new Status(0)); }
+Status cuCtxSetCurrent(Handle context) { return give(&current_context, context); }
 
 Status cuMemGetInfo_v2(Size* free, Size* total) {
   *free = memory_size() - allocated;
@@ -164,7 +182,11 @@ Status cuGraphDestroy(Handle graph) {
 Status cuGraphExecDestroy(Handle graph) { return cuGraphDestroy(graph); }
 
 Status cuModuleLoadData(Handle* module, const void* image) {
-  if (std::memcmp(image, "\177ELF", 4) == 0) return give(module, new Function);
+  if (std::memcmp(image, "\177ELF", 4) == 0) return give(module, new Module);
+  if (std::strncmp(static_cast<const char*>(image), ".version ", 9) == 0) {
+    const bool is_known = std::atof(static_cast<const char*>(image) + 9) <= 9.0;
+    return is_known ? give(module, new Module) : unsupported_ptx;
+  }
   emulated::ImageHeader header;
   std::memcpy(&header, image, sizeof header);
   if (header.mark != emulated::ImageHeader().mark) return invalid_image;
@@ -174,15 +196,26 @@ Status cuModuleLoadData(Handle* module, const void* image) {
   void* const library = dlopen(path.c_str(), RTLD_NOW);
   unlink(path.c_str());
   if (library == nullptr) return invalid_image;
-  return give(module, new Function{reinterpret_cast<void (*)(void**)>(dlsym(library, "enter")),
-                                   header.parameters});
+  return give(module, new Module{library});
 }
 Status cuModuleUnload(Handle module) {
-  delete static_cast<Function*>(module);
+  delete static_cast<Module*>(module);
   return 0;
 }
-Status cuModuleGetFunction(Handle* function, Handle module, const char*) {
-  return give(function, module);
+Status cuModuleGetFunction(Handle* function, Handle handle, const char* name) {
+  Module& module = *static_cast<Module*>(handle);
+  Function& found = module.functions.emplace_back();
+  if (module.library != nullptr) {
+    void* const sizes = dlsym(module.library, (std::string("sizes_") + name).c_str());
+    if (sizes == nullptr) return not_found;
+    found.sizes = reinterpret_cast<const int* (*)()>(sizes)();
+    found.run = reinterpret_cast<void (*)(void**)>(
+        dlsym(module.library, (std::string("enter_") + name).c_str()));
+  }
+  return give(function, &found);
+}
+Status cuFuncGetAttribute(int* value, int which, Handle) {
+  return give(value, which == function_threads ? emulated::most_threads : 0);
 }
 Status cuFuncSetAttribute(Handle function, int, int bytes) {
   int limit = 0;
@@ -192,14 +225,17 @@ Status cuFuncSetAttribute(Handle function, int, int bytes) {
 }
 Status cuLaunchKernelEx(const LaunchConfig* config, Handle handle, void** parameters, void**) {
   const auto* const function = static_cast<Function*>(handle);
-  std::vector<Pointer> values(function->parameters);
-  for (Size i = 0; i < values.size(); ++i) values[i] = *static_cast<Pointer*>(parameters[i]);
-  const bool valid = function->run != nullptr && config->grid[0] > 0 &&
-                     static_cast<int>(config->shared_bytes) <= function->shared_bytes;
+  if (function->run == nullptr) return invalid_value;
+  std::vector<std::array<Pointer, 4>> values;
+  for (const int* size = function->sizes; *size != 0; ++size)
+    std::memcpy(&values.emplace_back(), *parameters++, *size);
+  const bool valid =
+      config->grid[0] > 0 && static_cast<int>(config->shared_bytes) <= function->shared_bytes;
   return enqueue(valid, [function, values, config = *config]() mutable {
     std::vector<void*> places(values.size());
     for (Size i = 0; i < values.size(); ++i) places[i] = &values[i];
-    emulated::run_blocks(function->run, places.data(), config.grid[0], config.shared_bytes);
+    emulated::run_blocks(function->run, places.data(), config.grid, config.block,
+                         config.shared_bytes);
   });
 }
 }
