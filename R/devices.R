@@ -50,7 +50,8 @@ rows_to_frame <- function(rows) do.call(rbind, lapply(rows, as.data.frame))
 #'
 #' `kiln_devices()` lists the processor and each GPU. A back end that has no device is listed too,
 #' with what is missing and how to install it. `kiln_memory()` shows kiln's memory on each GPU that
-#' it has used. See `vignette("gpu")`.
+#' it has used; [users' kernels][kiln_kernel] without tensors have a row of their own. See
+#' `vignette("gpu")`.
 #' @section Naming a device:
 #' Wherever there is a `backend` or `device` argument:
 #' * `"cpu"` is the processor.

@@ -22,7 +22,8 @@ device's \code{free} and \code{total} bytes, and the kernel \code{launches} so f
 \description{
 \code{kiln_devices()} lists the processor and each GPU. A back end that has no device is listed too,
 with what is missing and how to install it. \code{kiln_memory()} shows kiln's memory on each GPU that
-it has used. See \code{vignette("gpu")}.
+it has used; \link[=kiln_kernel]{users' kernels} without tensors have a row of their own. See
+\code{vignette("gpu")}.
 }
 \section{Naming a device}{
 

@@ -4,6 +4,7 @@
 #include "gpu/kernel_cache.h"
 #include "gpu/vulkan/physical.h"
 #include "gpu/vulkan/vulkan.h"
+#include "kernels/program.h"
 #include "r/bridge.h"
 
 using namespace kiln;
@@ -79,17 +80,20 @@ using namespace cpp11::literals;
 [[cpp11::register]] cpp11::list cpp_gpu_memory(std::string release) {
   return r::guarded([&]() -> cpp11::list {
     cpp11::writable::list rows;
-    for (gpu::GpuDevice* device : open_gpus()) {
+    std::vector<gpu::GpuDevice*> devices = open_gpus();
+    const int engines = count(devices);
+    std::ranges::copy(kernels::Context::devices_apart(), std::back_inserter(devices));
+    for (gpu::GpuDevice* device : devices) {
       gpu::MemoryPool& pool = device->pool();
       const Index peak = pool.peak_bytes();
       if (release == "all" || release == device->name()) pool.release_cached();
       const gpu::MemoryFigures memory = device->memory();
       const auto real = [](Index number) { return static_cast<double>(number); };
-      rows.push_back(
-          cpp11::writable::list({"device"_nm = device->name(), "used"_nm = real(pool.used_bytes()),
-                                 "cached"_nm = real(pool.cached_bytes()), "peak"_nm = real(peak),
-                                 "free"_nm = real(memory.free), "total"_nm = real(memory.total),
-                                 "launches"_nm = real(device->launch_count())}));
+      rows.push_back(cpp11::writable::list(
+          {"device"_nm = device->name() + (rows.size() < engines ? "" : " kernels"),
+           "used"_nm = real(pool.used_bytes()), "cached"_nm = real(pool.cached_bytes()),
+           "peak"_nm = real(peak), "free"_nm = real(memory.free), "total"_nm = real(memory.total),
+           "launches"_nm = real(device->launch_count())}));
     }
     return rows;
   });

@@ -18,6 +18,10 @@ int number_in(const std::string& name) { return std::stoi(name.substr(name.find(
 
 // By device. Like the engine's devices they are never destroyed, as buffers refer to them.
 using Contexts = std::map<std::string, Context*>;
+Contexts& contexts_apart() {
+  static auto* const contexts = new Contexts;
+  return *contexts;
+}
 
 }  // namespace
 
@@ -31,8 +35,7 @@ Context& Context::apart(Language language, const std::string& name) {
     fail(ErrorKind::device, "A kernel in this language runs on \"", backend, "\", not on \"", name,
          "\".");
   const std::string exact = exact_gpu_name(name.starts_with(backend) ? name : backend);
-  static auto* const contexts = new Contexts;
-  Context*& context = (*contexts)[exact];
+  Context*& context = contexts_apart()[exact];
   if (context == nullptr || context->lost_) {
     const auto open =
         language == Language::opencl
@@ -50,6 +53,19 @@ Context& Context::with_tensors() {
     context =
         new Context(language_, static_cast<gpu::GpuDevice&>(find_device(device_.name())), false);
   return *context;
+}
+
+std::vector<gpu::GpuDevice*> Context::devices_apart() {
+  std::vector<gpu::GpuDevice*> devices;
+  for (const auto& [name, context] : contexts_apart()) {
+    if (context != nullptr && !context->lost_) devices.push_back(&context->device_);
+  }
+  return devices;
+}
+
+void Context::trim() const {
+  if (is_apart_ && device_.pool().cached_bytes() > device_.limits().memory_bytes / 16)
+    device_.pool().release_cached();
 }
 
 const Backend& Context::backend() const { return backend_for(language_); }

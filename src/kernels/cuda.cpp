@@ -148,6 +148,8 @@ std::string compile_cuda(Site site, const std::string& source, const std::string
   std::vector<std::string> options{
       text("--gpu-architecture=sm_", site.device.driver().handles().architecture), "--std=c++17",
       "--device-as-default-execution-space", "--disable-warnings"};
+  // From this release, NVRTC would keep a second copy in the driver's cache.
+  if (nvrtc.compiler_version >= 12090) options.emplace_back("--no-cache");
   if (!folder.empty()) options.push_back("--include-path=" + folder);
   if (const char* const toolkit = std::getenv("CUDA_HOME"))
     options.push_back(text("--include-path=", toolkit, "/include"));

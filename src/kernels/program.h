@@ -13,6 +13,10 @@ class Context {
   // For a device of this language's back end, such as "cuda:0", or the best if `name` is empty.
   static Context& apart(Language language, const std::string& name);
   Context& with_tensors();
+  // Those apart from the engine's that can still be used.
+  static std::vector<gpu::GpuDevice*> devices_apart();
+  // Memory that is cached here is of no use to the engine, so little is kept.
+  void trim() const;
 
   Language language() const { return language_; }
   const Backend& backend() const;
@@ -101,6 +105,10 @@ class Function {
   template <class Body>
   auto watching(const Body& body) const {
     context().enter();
+    struct Trimmer {
+      const Context& context;
+      ~Trimmer() { context.trim(); }
+    } const trimmer{context()};
     try {
       return body();
     } catch (const Error& error) {

@@ -60,7 +60,7 @@ const int* sizes_of(void (*)(Parameters...)) {
 UNARY(fabs) UNARY(sqrt) UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(tanh) UNARY(sin)
 UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(asinh)
 UNARY(acosh) UNARY(atanh) UNARY(tgamma) UNARY(lgamma) UNARY(erfc) UNARY(floor) UNARY(round)
-UNARY(nearbyint) UNARY(erf)
+UNARY(nearbyint) UNARY(erf) UNARY(rint)
 inline double pow(double x, double y) { return __builtin_pow(x, y); }
 // clang-format on
 inline double fmax(double x, double y) { return __builtin_fmax(x, y); }

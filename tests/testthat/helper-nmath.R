@@ -84,7 +84,7 @@ nmath_grid <- function(x, a, b) {
 # Probabilities from 1e-100 to the median in both tails, or R's quantiles at them.
 nmath_cases <- function(name, points = 12L) {
   if (name %in% names(nmath_functions)) {
-    x <- exp(seq(-30, 12, length.out = 10L * points))
+    x <- exp(seq(-30, 12.1, length.out = 10L * points))
     is_pair <- endsWith(name, "beta")
     x <- if (is_pair) x else c(x, -x[x < 100])
     return(unique(transform(nmath_grid(x, if (is_pair) x[seq(1L, length(x), 7L)] else 1, 1),
@@ -114,4 +114,35 @@ nmath_error <- function(found, expected, floor = 1e-290) {
   error <- abs(found - expected) / pmax(abs(expected), floor)
   error[found == expected | (is.na(found) & is.na(expected))] <- 0
   replace(error, is.na(error), Inf)
+}
+
+# Each case's error as a share of what is allowed: 1e-12, or 1e-10 for quantiles and beyond 1e-20.
+nmath_excess <- function(evaluate, name, points = 12L) {
+  cases <- nmath_cases(name, points)
+  found <- evaluate(name, cases)
+  crosses_zero <- startsWith(name, "d") & cases$logged
+  error <- nmath_error(found, nmath_in_r(name, cases), ifelse(crosses_zero, 1, 1e-290))
+  if (name %in% c("qgamma", "qt", "qf")) {
+    # R's own quantiles lose digits here, and then its distribution functions are the judge.
+    back <- nmath_in_r(sub("^q", "p", name), transform(cases, x = found, logged = TRUE))
+    error <- pmin(error, abs(back - log(cases$tail)) * 100)
+    error[abs(found) > 1e290 | abs(found) < 1e-290] <- 0
+  }
+  error / ifelse(startsWith(name, "q") | (cases$tail %||% rep(1, nrow(cases))) < 1e-20, 1e-10, 1e-12)
+}
+
+# Limits at which R 4.2 gives NaN or a value that is no limit, and the library gives the limit.
+nmath_quirks <- list(
+  pgamma = quote(a == Inf & x < b), pchisq = quote(a == Inf & x < 2),
+  pbeta = quote(x >= 1 & (b == 0 | a == Inf)), qbeta = quote(a == 0 & b == 0 & logged),
+  df = quote(x == Inf), dnbinom = quote(a == Inf), qnbinom = quote(a == Inf),
+  dnbinom_mu = quote(a == 0 & b == 0)
+)
+
+nmath_wrong_edges <- function(evaluate, name) {
+  cases <- nmath_edges(name)
+  cases <- cases[!rep_len(eval(nmath_quirks[[name]] %||% FALSE, cases), nrow(cases)) %in% TRUE, ]
+  cases$found <- evaluate(name, cases)
+  cases$expected <- nmath_in_r(name, cases)
+  cases[nmath_error(cases$found, cases$expected, 1e-3) > 1e-10, ]
 }

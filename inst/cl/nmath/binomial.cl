@@ -10,7 +10,8 @@ NM_FUNCTION double dbinom(double x, double size, double prob, int give_log) {
   const double k = round(x);
   const double n = round(size);
   if (k == 0 && (n == 0 || prob == 0)) return nm_density(0.0, give_log);
-  if (k > n || n == ML_POSINF) return nm_zero(give_log);
+  if (k > n || (n == ML_POSINF && prob == 1)) return nm_zero(give_log);
+  if (n == ML_POSINF) return k == 0 || prob == 0 ? nm_zero(give_log) : ML_NAN;
   if (k == 0 || k == n) return nm_density(n * (k == 0 ? log1p(-prob) : log(prob)), give_log);
   return nm_density(nm_log_beta_front(k, n - k, nm_shares_of(prob)) + log(1 / k + 1 / (n - k)),
                     give_log);
@@ -26,7 +27,8 @@ NM_FUNCTION double pbinom(double x, double size, double prob, int lower_tail, in
 
 NM_FUNCTION double qbinom(double p, double size, double prob, int lower_tail, int log_p) {
   NM_PASS_NAN(p, size, prob);
-  if (prob < 0 || prob > 1 || size < 0 || size == ML_POSINF || size != floor(size)) return ML_NAN;
+  if (prob < 0 || prob > 1 || size < 0 || size == ML_POSINF) return ML_NAN;
+  size = rint(size);
   NM_QUANTILE_ENDS(0.0, size);
   if (prob == 0 || prob == 1 || size == 0) return prob * size;
   const double sd = sqrt(size * prob * (1 - prob));

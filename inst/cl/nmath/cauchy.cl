@@ -22,7 +22,7 @@ NM_FUNCTION double pcauchy(double x, double location, double scale, int lower_ta
 
 NM_FUNCTION double qcauchy(double p, double location, double scale, int lower_tail, int log_p) {
   NM_PASS_NAN(p, location, scale);
-  if (scale < 0 || !nm_is_probability(p, log_p)) return ML_NAN;
+  if (scale < 0 || scale == ML_POSINF || !nm_is_probability(p, log_p)) return ML_NAN;
   if (scale == 0) return location;
   const double beyond = nm_beyond_half(p, lower_tail, log_p);
   if (beyond == 0) return location;

@@ -10,8 +10,8 @@ NM_FUNCTION double dgamma(double x, double shape, double scale, int give_log) {
   if (x == 0 && shape != 1) return nm_spike(shape < 1, give_log);
   if (x == ML_POSINF || shape == ML_POSINF || x / scale == ML_POSINF) return nm_zero(give_log);
   const bool is_steep = shape < 1;
-  const double kernel = nm_log_poisson(is_steep ? shape : shape - 1, x / scale, nm_log_ratio(x, scale));
-  return nm_density(kernel + (is_steep ? nm_log_ratio(shape, x) : -log(scale)), give_log);
+  const double log_term = nm_log_poisson(is_steep ? shape : shape - 1, x / scale, nm_log_ratio(x, scale));
+  return nm_density(log_term + (is_steep ? nm_log_ratio(shape, x) : -log(scale)), give_log);
 }
 
 NM_FUNCTION double pgamma(double x, double shape, double scale, int lower_tail, int log_p) {
@@ -27,7 +27,7 @@ NM_FUNCTION double pgamma(double x, double shape, double scale, int lower_tail, 
 NM_FUNCTION double qgamma(double p, double shape, double scale, int lower_tail, int log_p) {
   NM_PASS_NAN(p, shape, scale);
   NM_QUANTILE_ENDS(0.0, ML_POSINF);
-  if (shape < 0 || scale < 0) return ML_NAN;
+  if (shape < 0 || scale <= 0) return ML_NAN;
   if (shape == 0) return 0;
   if (shape == ML_POSINF || scale == ML_POSINF) return shape * scale;
   return nm_gamma_root(nm_smaller_tail(p, lower_tail, log_p), shape, scale);

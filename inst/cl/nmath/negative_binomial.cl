@@ -20,7 +20,7 @@ NM_FUNCTION double nm_pnbinom(double x, double size, nm_shares s, int lower_tail
 NM_FUNCTION double nm_qnbinom(double p, double size, nm_shares s, int lower_tail, int log_p) {
   if (size == 0 || s.y == 0) return 0;
   NM_QUANTILE_ENDS(0.0, ML_POSINF);
-  if (size == ML_POSINF || s.x == 0) return ML_POSINF;
+  if (size == ML_POSINF || s.x == 0) return ML_NAN;
   const double root = sqrt(size * s.y);
   nm_count count = nm_start_count(p, lower_tail, log_p, size * s.y / s.x, root / s.x,
                                   (1 + s.y) / root, ML_POSINF);

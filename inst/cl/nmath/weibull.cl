@@ -8,7 +8,7 @@ NM_FUNCTION double dweibull(double x, double shape, double scale, int give_log) 
   if (shape <= 0 || scale <= 0) return ML_NAN;
   if (x < 0 || x == ML_POSINF) return nm_zero(give_log);
   if (x == 0 && shape < 1) return ML_POSINF;
-  const double log_power = shape == 1 ? 0 : (shape - 1) * nm_log_ratio(x, scale);
+  const double log_power = shape == 1 || x == scale ? 0 : (shape - 1) * nm_log_ratio(x, scale);
   return nm_density(log_power - pow(x / scale, shape) + nm_log_ratio(shape, scale), give_log);
 }
 

@@ -1,3 +1,9 @@
+// @library_deps: nmath
+// @calls_nmath: lbeta, plogis
+// @depends_nmath: lbeta, logistic
+// @calls_opencl_builtin: get_global_id, get_global_size
+// @all_depends_nmath_count: 5
+// @all_depends_nmath: nmath, dpq, gammafn, lbeta, logistic
 // The log-likelihood of a binomial GLM with the logit link, and its gradient. `X` is an R matrix of
 // n rows and p columns, and `y` counts the successes in `trials`.
 

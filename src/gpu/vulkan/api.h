@@ -114,7 +114,7 @@ using Names = const char* const*;
   X(Features, VkPhysicalDeviceFeatures2, 1000059000, PHYSICAL_DEVICE_FEATURES_2, Count has[55]{};) \
   X(Properties, VkPhysicalDeviceProperties2, 1000059001, PHYSICAL_DEVICE_PROPERTIES_2,            \
     Count api_version{}; Count driver_version{}; Count vendor{}; Count id{}; Count kind{};        \
-    char name[256]{}; char cache_uuid[16]{}; Count unused[7]{}; Count bound_bytes{};              \
+    char name[256]{}; char cache_uuid[16]{}; Count unused[8]{}; Count bound_bytes{};              \
     Count pushed_bytes{};                                                                         \
     Count more_unused[45]{}; Count shared_bytes{};                                                \
     Count grid[3]{}; Count threads{}; Count threads_along[3]{}; Bytes also_unused[35]{};)         \
