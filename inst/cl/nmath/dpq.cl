@@ -13,7 +13,7 @@
   if (p == nm_step(true, lower_tail, log_p)) return right
 
 // log(1 - exp(-x)), as in Maechler (2012), "Accurately computing log(1 - exp(-|a|))".
-NM_FUNCTION double log1mexp(double x) { return x <= NM_LN2 ? log(-expm1(-x)) : log1p(-exp(-x)); }
+NM_SHARED double log1mexp(double x) { return x <= NM_LN2 ? log(-expm1(-x)) : log1p(-exp(-x)); }
 
 NM_FUNCTION double log1pexp(double x) { return x > 0 ? x + log1p(exp(-x)) : log1p(exp(x)); }
 
@@ -27,7 +27,7 @@ NM_FUNCTION double logspace_sub(double log_x, double log_y) {
 }
 
 // Also where the quotient itself would overflow or lose digits.
-NM_FUNCTION double nm_log_ratio(double x, double y) {
+NM_SHARED double nm_log_ratio(double x, double y) {
   const double ratio = x / y;
   return ratio >= NM_TINY && ratio < ML_POSINF ? log(ratio) : log(x) - log(y);
 }
@@ -61,12 +61,12 @@ typedef struct {
   bool is_lower;
 } nm_tail;
 
-NM_FUNCTION double nm_probability(nm_tail tail, int lower_tail, int log_p) {
+NM_SHARED double nm_probability(nm_tail tail, int lower_tail, int log_p) {
   if (tail.is_lower == (lower_tail != 0)) return nm_density(tail.log_p, log_p);
   return log_p ? log1mexp(-tail.log_p) : -expm1(tail.log_p);
 }
 
-NM_FUNCTION nm_tail nm_smaller_tail(double p, int lower_tail, int log_p) {
+NM_SHARED nm_tail nm_smaller_tail(double p, int lower_tail, int log_p) {
   const bool is_small = p <= (log_p ? -NM_LN2 : 0.5);
   const nm_tail tail = {is_small ? (log_p ? p : log(p)) : log(log_p ? -expm1(p) : 1 - p),
                         is_small == (lower_tail != 0)};

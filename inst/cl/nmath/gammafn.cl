@@ -20,7 +20,7 @@ NM_FUNCTION double lgammafn(double x) {
 }
 
 // log(gamma(1 + a)), by the series 5.7.3 near 0.
-NM_FUNCTION double lgamma1p(double a) {
+NM_SHARED double lgamma1p(double a) {
   if (!(fabs(a) < 0.2)) return lgammafn(1 + a);
   // (zeta(k) - 1) / k, from k = 2.
   const double series[16] = {
@@ -37,7 +37,7 @@ NM_FUNCTION double lgamma1p(double a) {
 }
 
 // What Stirling's formula leaves of log(gamma(1 + x)).
-NM_FUNCTION double stirlerr(double x) {
+NM_SHARED double stirlerr(double x) {
   if (x < NM_STIRLING_FROM) return lgamma1p(x) - (x + 0.5) * log(x) + x - M_LN_SQRT_2PI;
   const double series[7] = NM_STIRLING_SERIES;
   const double inverse = 1 / x;

@@ -29,7 +29,7 @@ NM_FUNCTION nm_integral nm_from_slope(double slope, bool is_lower, double log_fr
 
 // The saddle-point formula of Lugannani and Rice (1980), expanded in `lambda`, which is a - x for
 // the gamma and a - (a + b) x for the beta. `over_b` is 0 for the gamma.
-NM_FUNCTION nm_integral nm_near_mean(double lambda, double over_a, double over_b, double log_front) {
+NM_SHARED nm_integral nm_near_mean(double lambda, double over_a, double over_b, double log_front) {
   const double at = lambda * over_a;
   const double bt = lambda * over_b;
   const double spread = sqrt(over_a + over_b);

@@ -35,7 +35,7 @@ NM_FUNCTION double nm_beta_lambda(double a, double b, nm_shares s) {
 }
 
 // log(x^a y^b / beta(a, b))
-NM_FUNCTION double nm_log_beta_front(double a, double b, nm_shares s) {
+NM_SHARED double nm_log_beta_front(double a, double b, nm_shares s) {
   if (fmin(a, b) < NM_STIRLING_FROM) return a * s.log_x + b * s.log_y - lbeta(a, b);
   const double lambda = nm_beta_lambda(a, b, s);
   const double log_x = s.x >= NM_TINY ? log(s.x * (1 + b / a)) : s.log_x + log1p(b / a);
@@ -71,7 +71,7 @@ NM_FUNCTION nm_integral nm_lower_beta(double a, double b, nm_shares s, double lo
 }
 
 // For finite shapes and shares above 0.
-NM_FUNCTION nm_integral nm_incomplete_beta(double a, double b, nm_shares s) {
+NM_SHARED nm_integral nm_incomplete_beta(double a, double b, nm_shares s) {
   const double log_front = nm_log_beta_front(a, b, s);
   const double lambda = nm_beta_lambda(a, b, s);
   if (fmin(a, b) > NM_HUGE_SHAPE && fabs(lambda) * sqrt(1 / a + 1 / b) < 3)
@@ -84,7 +84,7 @@ NM_FUNCTION nm_integral nm_incomplete_beta(double a, double b, nm_shares s) {
 }
 
 // The quantile's log odds, which are roughly normal.
-NM_FUNCTION double nm_beta_root(nm_tail target, double a, double b) {
+NM_SHARED double nm_beta_root(nm_tail target, double a, double b) {
   const double z = qnorm(target.log_p, 0.0, 1.0, target.is_lower, 1);
   nm_root root = nm_start_root(target, log(a / b) + z * sqrt(1 / a + 1 / b), -3000.0, 3000.0);
   while (nm_improve(&root, nm_incomplete_beta(a, b, nm_shares_at_odds(exp(root.u), root.u))))

@@ -4,14 +4,14 @@
 // @includes: nmath
 
 // log(x^a exp(-x) / gamma(1 + a))
-NM_FUNCTION double nm_log_poisson(double a, double x, double log_x) {
+NM_SHARED double nm_log_poisson(double a, double x, double log_x) {
   if (a < NM_STIRLING_FROM) return (a == 0 ? 0 : a * log_x) - x - lgamma1p(a);
   const double log_ratio = x >= NM_TINY ? nm_log_ratio(x, a) : log_x - log(a);
   return -nm_deviance(a, x - a, log_ratio) - stirlerr(a) - 0.5 * log(a) - M_LN_SQRT_2PI;
 }
 
 // For finite a > 0 and finite x. `log_x` stands in where x has underflowed.
-NM_FUNCTION nm_integral nm_incomplete_gamma(double a, double x, double log_x) {
+NM_SHARED nm_integral nm_incomplete_gamma(double a, double x, double log_x) {
   const double log_front = nm_log_poisson(a, x, log_x) + log(a);
   const double lambda = a - x;
   if (a > NM_HUGE_SHAPE && fabs(lambda) < 3 * sqrt(a))
@@ -50,7 +50,7 @@ NM_FUNCTION nm_integral nm_incomplete_gamma(double a, double x, double log_x) {
 }
 
 // The quantile for a scale of 1, starting from that of Wilson and Hilferty (1931).
-NM_FUNCTION double nm_gamma_root(nm_tail target, double a, double scale) {
+NM_SHARED double nm_gamma_root(nm_tail target, double a, double scale) {
   const double most = 709.782712893384;
   const double z = qnorm(target.log_p, 0.0, 1.0, target.is_lower, 1);
   const double cube_root = 1 - 1 / (9 * a) + z / (3 * sqrt(a));

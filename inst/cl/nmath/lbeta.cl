@@ -4,7 +4,7 @@
 // @includes: nmath
 
 // log(gamma(b + a) / gamma(b)), which keeps its digits as `a` goes to 0.
-NM_FUNCTION double nm_log_rising(double b, double a) {
+NM_SHARED double nm_log_rising(double b, double a) {
   double total = 0;
   for (; b < NM_STIRLING_FROM; b += 1) total -= a < b ? log1p(a / b) : nm_log_ratio(a + b, b);
   // With r = b / (a + b), each term of Stirling's series changes by the factor r^(2k + 1) - 1.
@@ -21,7 +21,7 @@ NM_FUNCTION double nm_log_rising(double b, double a) {
   return total + ((b - 0.5) * log1p(a / b) - a) + a * log(a + b);
 }
 
-NM_FUNCTION double lbeta(double a, double b) {
+NM_SHARED double lbeta(double a, double b) {
   NM_PASS_NAN(a, b, 0.0);
   const double small = fmin(a, b);
   const double large = fmax(a, b);

@@ -15,6 +15,9 @@ typedef unsigned long long nm_u64;
 #define ML_NAN ((double)__int_as_float(0x7fc00000))
 #endif
 
+// For large functions with many callers, which would take long to compile if each had a copy.
+#define NM_SHARED NM_FUNCTION __attribute__((noinline))
+
 #define ML_NEGINF (-ML_POSINF)
 #define ISNAN(x) ((x) != (x))
 #define R_FINITE(x) (fabs(x) < ML_POSINF)

@@ -27,7 +27,7 @@ NM_FUNCTION double pnorm(double x, double mean, double sd, int lower_tail, int l
 }
 
 // Halley's method, from formula 26.2.23 of Abramowitz and Stegun, which is within 0.00045.
-NM_FUNCTION double nm_standard_quantile(double p, int lower_tail, int log_p) {
+NM_SHARED double nm_standard_quantile(double p, int lower_tail, int log_p) {
   const nm_tail tail = nm_smaller_tail(p, lower_tail, log_p);
   const double t = NM_SQRT2 * sqrt(-tail.log_p);
   if (t > 1e9) return tail.is_lower ? -t : t;
