@@ -153,6 +153,10 @@ kiln_kernel <- function(source, name = NULL, library = NULL, device = NULL, grad
   state$name <- unless_null(name, check_string(name)) %||% only_kernel(state, "source", in_source)
   state$gradient <- backward
   found <- cpp_kernel_build(state)
+  if (anyDuplicated(found$names)) {
+    twice <- found$names[duplicated(found$names)]
+    abort_kiln("argument", "Two of the kernel's parameters are named ", format_names(twice), ".")
+  }
   outputs <- outputs %||% found$written
   if (!is.character(outputs) || !all(outputs %in% found$written) || anyDuplicated(outputs)) {
     abort_must_be("outputs", paste("some of", format_names(found$written, "\"")), outputs)

@@ -61,7 +61,8 @@ SEXP stems_of(const kernels::Library& library, const std::vector<int>& files) {
 }
 
 [[cpp11::register]] std::vector<std::string> cpp_source_calls(std::string source) {
-  return kernels::calls_in(source);
+  const std::set<std::string> called = kernels::functions_in(source).called;
+  return {called.begin(), called.end()};
 }
 
 // The file's new bytes, or NULL if they would be the same.

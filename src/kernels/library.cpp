@@ -47,15 +47,22 @@ Library::Library(const fs::path& folder) {
 void Library::link() {
   stems_.clear();
   symbols_.clear();
+  std::unordered_map<int, Functions> functions;
   for (int i = 0; i < count(shards_); ++i) {
     if (!stems_.emplace(shards_[i].stem, i).second)
       fail(ErrorKind::file, "Two files of the library have the stem `", shards_[i].stem, "`.");
-    // Of several files that provide a symbol, the one named after it wins, and then the first name.
     for (const std::string& symbol : shards_[i].tag("provides")) {
-      int& provider = symbols_.emplace(symbol, i).first->second;
+      const auto [entry, is_first] = symbols_.emplace(symbol, i);
+      if (is_first) continue;
+      // A header may list what it only declares, so the file with the definition wins.
       const auto rank = [&](int file) {
-        return std::pair(shards_[file].stem != symbol, std::string_view(shards_[file].stem));
+        const Shard& shard = shards_[file];
+        if (!functions.contains(file)) functions[file] = functions_in(shard.source);
+        return std::tuple(!functions[file].defined.contains(symbol),
+                          shard.tag("source_type") == Names{"h"}, shard.stem != symbol,
+                          std::string_view(shard.stem));
       };
+      int& provider = entry->second;
       if (rank(i) < rank(provider)) provider = i;
     }
   }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <fstream>
-#include <set>
 #include <unordered_set>
 
 #include "core/error.h"
@@ -140,27 +139,28 @@ std::string with_tags(std::string_view source,
   return tagged.insert(after_tags, added);
 }
 
-Names calls_in(std::string_view source) {
+Functions functions_in(std::string_view source) {
   const std::vector<Token> tokens = tokens_of(source);
-  std::set<std::string_view> called;
-  std::set<std::string_view> defined;
+  Functions found;
+  std::set<std::string_view> macros;
   std::vector<std::size_t> open;
   for (std::size_t at = 1; at < tokens.size(); ++at) {
-    if (tokens[at].directive != 0 && tokens[at - 1].text == "define")
-      defined.insert(tokens[at].text);
+    const Token& before = tokens[at - 1];
+    if (tokens[at].directive != 0 && before.text == "define") macros.insert(tokens[at].text);
     if (tokens[at].text == "(") {
       open.push_back(at - 1);
       const bool is_member = at > 1 && tokens[at - 2].text == ".";
-      if (tokens[at - 1].kind == Token::Kind::word && !is_member)
-        called.insert(tokens[at - 1].text);
+      if (before.kind == Token::Kind::word && !is_member) found.called.emplace(before.text);
     } else if (tokens[at].text == ")" && !open.empty()) {
       if (at + 1 < tokens.size() && tokens[at + 1].text == "{")
-        defined.insert(tokens[open.back()].text);
+        found.defined.emplace(tokens[open.back()].text);
       open.pop_back();
     }
   }
-  std::erase_if(called, [&](std::string_view name) { return defined.contains(name); });
-  return {called.begin(), called.end()};
+  std::erase_if(found.called, [&](const std::string& name) {
+    return found.defined.contains(name) || macros.contains(name);
+  });
+  return found;
 }
 
 }  // namespace kiln::kernels

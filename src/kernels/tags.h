@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -29,7 +30,11 @@ Tags tags_of(std::string_view source);
 std::string with_tags(std::string_view source,
                       const std::vector<std::pair<std::string, std::string>>& tags);
 
-// The names that stand before a parenthesis and that the source does not define itself.
-Names calls_in(std::string_view source);
+struct Functions {
+  std::set<std::string> defined;
+  // The other names that stand before a parenthesis, but for the source's own macros.
+  std::set<std::string> called;
+};
+Functions functions_in(std::string_view source);
 
 }  // namespace kiln::kernels

@@ -5,7 +5,7 @@ skip_if_not(file.exists("/usr/include/CL/cl.h") && nzchar(Sys.which("make")), "n
 # Installs a package of one C file, and calls its `run`.
 run_package <- function(code, prepare, ..., files = list(), arguments = list()) {
   package <- local_files(c(files, list(
-    DESCRIPTION = "Package: user\nVersion: 1\nLinkingTo: kiln\nImports: kiln\n",
+    DESCRIPTION = "Package: user\nVersion: 1.0\nLinkingTo: kiln\nImports: kiln\n",
     NAMESPACE = "useDynLib(user)\nimport(kiln)\n", "src/user.c" = paste0(code, "\n", collapse = "")
   )))
   prepare(package)

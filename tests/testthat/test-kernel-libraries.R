@@ -187,6 +187,14 @@ test_that("a subset is a library of its own", {
   expect_refusal(extract(nmath, overwrite = TRUE), "argument", "the library itself")
 })
 
+test_that("a call leads to the file that defines the function, not to one that declares it", {
+  library <- local_files(list(
+    a.cl = "// @provides: f\nint f();", z.cl = "// @provides: f\nint f() { return 1; }"
+  ))
+  kernel <- withr::local_tempfile(lines = "void k() { f(); }")
+  expect_identical(attach_kernel_call_tags(kernel, library, "lib")$depends, "z")
+})
+
 test_that("a header's functions are listed with where they are defined", {
   header <- "// @source_type: h\n#define fb real_fb\nint fb(\n int);\nattribute_hidden int fc();\n"
   found <- attach_kernel_dependency_tags(local_files(c(small, h.cl = header)), TRUE)
