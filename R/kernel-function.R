@@ -110,7 +110,7 @@ gradient_state <- function(gradient, state, library) {
 #'
 #' The result is a named list of the outputs, each in the shape that it was given. If any argument
 #' is a tensor, `float` and `double` outputs are tensors on the device, and the call does not wait
-#' for them. A `long` output is a double unless it came as `integer64`.
+#' for them. Integer arrays always pass through the host. A `long` output is a double unless it came as `integer64`.
 #' @section Gradients:
 #' The gradient kernel's parameters are matched by name. One of the kernel's own gets the value that
 #' it had after the launch. For an output `y`, a read-only `grad_y` gets the loss's gradient. For an

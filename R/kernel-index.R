@@ -25,6 +25,13 @@ index_for <- function(library_dir, index) {
   index
 }
 
+# For each vector of stems, the places of those that are among `stems`.
+places_among <- function(vectors, stems) {
+  places <- match(unlist(vectors, use.names = FALSE), stems)
+  owners <- factor(rep(seq_along(vectors), lengths(vectors)), seq_along(vectors))
+  unname(split(places[!is.na(places)], owners[!is.na(places)]))
+}
+
 # These stems and all that they depend on, in load order.
 needed_stems <- function(requested, index, user) {
   stems <- index$stems_ordered
@@ -33,9 +40,7 @@ needed_stems <- function(requested, index, user) {
   if (length(unknown) > 0L) {
     warning("'", user, "' names files that the library lacks: ", commas(unknown), ".", call. = FALSE)
   }
-  depends <- index$depends[stems]
-  places <- match(unlist(depends, use.names = FALSE), stems)
-  places <- split(places, factor(rep(seq_along(stems), lengths(depends)), seq_along(stems)))
+  places <- places_among(index$depends[stems], stems)
   needed <- stems %in% requested
   # A file follows those that it depends on, so one pass backward finds them all.
   for (i in rev(seq_along(stems))) {
@@ -127,9 +132,11 @@ extract_library_subset <- function(kernel_paths, library_dir, dest_dir, depends_
   )
   plan$copied <- dir.exists(dest_dir) & (overwrite | !file.exists(plan$dest))
   if (dir.exists(dest_dir)) {
-    index$stems_ordered <- stems
-    closures <- lapply(stems, function(stem) setdiff(needed_stems(stem, index, ""), stem))
-    own <- new_index(dest_dir, stems, index$depends[stems], closures)
+    closures <- places_among(index$depends[stems], stems)
+    for (i in seq_along(stems)) {
+      closures[[i]] <- sort(unique(c(closures[[i]], unlist(closures[closures[[i]]]))))
+    }
+    own <- new_index(dest_dir, stems, index$depends[stems], lapply(closures, function(i) stems[i]))
     contents <- c(lapply(sources[seq_along(stems)], file_bytes), index_files(own, index_name))
     write_together(stats::setNames(contents, plan$dest)[plan$copied])
   } else {

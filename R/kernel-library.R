@@ -115,10 +115,8 @@ report_sort <- function(files) {
   message("Found ", length(files$stem), " files.")
   needs <- vapply(cpp_library_tag(files$handle, "depends"), commas, "")
   lines <- paste0("  ", files$stem, ifelse(nzchar(needs), " <- ", ""), needs)
-  for (pass in unique(files$pass)) {
-    title <- if (pass == 0L) "Unresolved:" else paste0("Pass ", pass, ":")
-    message(paste(c(title, lines[files$pass == pass]), collapse = "\n"))
-  }
+  titles <- ifelse(files$pass == 0L, "Unresolved:\n", paste0("Pass ", files$pass, ":\n"))
+  message(paste0(ifelse(duplicated(files$pass), "", titles), lines, collapse = "\n"))
 }
 
 #' @rdname load_kernel_source

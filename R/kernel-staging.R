@@ -12,8 +12,8 @@ sort_tables <- function(files) {
   blocked <- files$pass == 0L
   unresolved <- all[blocked, -(1:2)]
   unresolved$missing_depends <- vapply(files$missing[blocked], commas, "")
-  waiting <- lapply(files$depends[blocked], intersect, files$stem[blocked])
-  unresolved$blocked_by <- vapply(waiting, commas, "")
+  waiting <- places_among(files$depends[blocked], unresolved$file)
+  unresolved$blocked_by <- vapply(waiting, function(i) commas(unresolved$file[i]), "")
   row.names(unresolved) <- NULL
   paths <- vapply(files$cycles, function(cycle) paste(c(cycle, cycle[1L]), collapse = " -> "), "")
   list(

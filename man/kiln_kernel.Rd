@@ -63,7 +63,7 @@ kernels must check their index.
 
 The result is a named list of the outputs, each in the shape that it was given. If any argument
 is a tensor, \code{float} and \code{double} outputs are tensors on the device, and the call does not wait
-for them. A \code{long} output is a double unless it came as \code{integer64}.
+for them. Integer arrays always pass through the host. A \code{long} output is a double unless it came as \code{integer64}.
 }
 
 \section{Gradients}{

@@ -33,6 +33,23 @@ test_that("huge shapes keep their digits on both sides of the change of method",
   }
 })
 
+test_that("it is right where R 4.2 is not", {
+  # The expected values are from mpmath, with 60 digits.
+  at <- function(name, x, a, b = 1, lower = TRUE, logged = FALSE) {
+    evaluate(name, data.frame(x, a, b, lower, logged))
+  }
+  found <- c(
+    at("pf", 300, 10, 2.5e6, FALSE, TRUE), at("df", 3, 1e7, 2^-10, logged = TRUE),
+    at("pnbinom_mu", 4900, 36, 40, FALSE, TRUE), log(at("qf", 1e-4, 0.5, 3000)),
+    log(at("qt", 1e-60, 0.5, lower = FALSE))
+  )
+  expected <- c(
+    -1473.028012315409, -8.7273717780223174, -2966.476567715105, -35.847904458586677,
+    274.03571889774244
+  )
+  expect_lt(max(abs(found / expected - 1)), 1e-13)
+})
+
 test_that("random numbers have their distributions, whatever the work size", {
   laws <- c(
     runif = "-1.0, 3.0", rnorm = "1.0, 2.0", rlnorm = "1.0, 2.0", rexp = "1.0", rlogis = "1.0, 2.0",
