@@ -72,16 +72,16 @@ cpp_kernel_context <- function(framework, device) {
   .Call(`_kiln_cpp_kernel_context`, framework, device)
 }
 
-cpp_kernel_program <- function(framework, context, source, folder, is_ptx) {
-  .Call(`_kiln_cpp_kernel_program`, framework, context, source, folder, is_ptx)
+cpp_kernel_program <- function(framework, context, source, folder, flags, is_ptx) {
+  .Call(`_kiln_cpp_kernel_program`, framework, context, source, folder, flags, is_ptx)
 }
 
 cpp_kernel_pointer <- function(framework, program, context, name) {
   .Call(`_kiln_cpp_kernel_pointer`, framework, program, context, name)
 }
 
-cpp_simple_launch <- function(framework, context, kernel, types, given, global, local, local_name) {
-  .Call(`_kiln_cpp_simple_launch`, framework, context, kernel, types, given, global, local, local_name)
+cpp_simple_launch <- function(framework, context, kernel, types, given, global, local, group_items) {
+  .Call(`_kiln_cpp_simple_launch`, framework, context, kernel, types, given, global, local, group_items)
 }
 
 cpp_kernel_names <- function(state) {

@@ -45,12 +45,19 @@ library_pieces <- function(library, source) {
   pieces
 }
 
+check_options <- function(options, arg = deparse(substitute(options))) {
+  if (!is.null(options) && (!is.character(options) || anyNA(options))) {
+    abort_must_be(arg, "flags for the compiler", options)
+  }
+  enc2utf8(as.character(options[nzchar(options)]))
+}
+
 source_folder <- function(piece) {
   native_path(normalizePath(dirname(attr(piece, "path") %||% "."), winslash = "/"))
 }
 
 # What src/entry_kernels.cpp builds a kernel from.
-kernel_state <- function(source, library, language, device, arg) {
+kernel_state <- function(source, library, language, device, options, arg) {
   piece <- source_piece(source, arg, arg)
   if (is.null(language)) {
     by_name <- kernel_languages[tolower(tools::file_ext(attr(piece, "path") %||% ""))]
@@ -62,7 +69,7 @@ kernel_state <- function(source, library, language, device, arg) {
   pieces <- c(library_pieces(library, piece), piece)
   list2env(parent = emptyenv(), list(
     source = cpp_join_sources(enc2utf8(names(pieces)), pieces, language),
-    folder = source_folder(piece), language = language, device = device
+    folder = source_folder(piece), language = language, device = device, options = options
   ))
 }
 
@@ -84,7 +91,7 @@ gradient_state <- function(gradient, state, library) {
   if (rlang::is_string(gradient) && grepl("^\\w+$", gradient)) {
     return(list2env(c(as.list(state), name = gradient), parent = emptyenv()))
   }
-  own <- kernel_state(gradient, library, state$language, state$device, "gradient")
+  own <- kernel_state(gradient, library, state$language, state$device, state$options, "gradient")
   own$name <- only_kernel(own, "gradient")
   own
 }
@@ -132,6 +139,7 @@ gradient_state <- function(gradient, state, library) {
 #' @param gradient The name of a gradient kernel in `source`, or its own source or file.
 #' @param outputs The names of the outputs to return. By default all.
 #' @param language `"opencl"`, `"cuda"` or `"glsl"`. By default it follows from the source.
+#' @param options Flags for the OpenCL compiler or for NVRTC, such as `"-DTILE=16"`.
 #' @param dim A length, or the extents of an array.
 #' @return A function of class `kiln_kernel`, which survives [saveRDS()].
 #' @examples
@@ -144,10 +152,11 @@ gradient_state <- function(gradient, state, library) {
 #' }
 #' @export
 kiln_kernel <- function(source, name = NULL, library = NULL, device = NULL, gradient = NULL,
-                        outputs = NULL, language = NULL) {
+                        outputs = NULL, language = NULL, options = NULL) {
+  options <- check_options(options)
   language <- unless_null(language, check_choice(language, c(kernel_languages, vulkan = "glsl")))
   device <- unless_null(device, check_backend(device, "device")) %||% "auto"
-  state <- kernel_state(source, library, language, sub("^auto$", "", device), "source")
+  state <- kernel_state(source, library, language, sub("^auto$", "", device), options, "source")
   backward <- unless_null(gradient, gradient_state(gradient, state, library))
   in_source <- if (identical(backward$source, state$source)) backward$name
   state$name <- unless_null(name, check_string(name)) %||% only_kernel(state, "source", in_source)

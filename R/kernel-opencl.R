@@ -24,7 +24,7 @@ opencl_candidates <- function() {
     platform_vendor = column("platform_vendor"), platform_name = column("platform_name"),
     device_vendor = column("vendor"), device_name = column("name"),
     device_version = column("version"), driver_version = column("driver_version"),
-    device_type = c("GPU", "CPU")[1L + (column("kind") == "software")],
+    device_type = column("type"),
     extension_cl_khr_fp64 = grepl("\\bcl_khr_fp64\\b", column("extensions"))
   )[order(match(column("kind"), c("discrete", "integrated", "software"))), ]
 }
@@ -136,5 +136,5 @@ verify_opencl_runtime <- function(lib_dirs = NULL) {
 #' @export
 get_opencl_core_count <- function() {
   gpus <- Filter(function(device) device$kind != "software", framework_devices("opencl"))
-  max(1L, sum(vapply(gpus, `[[`, 0L, "compute_units")))
+  max(1L, sum(vapply(gpus, `[[`, 0L, "max_compute_units")))
 }

@@ -5,7 +5,6 @@ library(kiln)
 source("tests/testthat/helper-kernels.R")
 source("tests/testthat/helper-nmath.R")
 device <- commandArgs(TRUE)[1]
-framework <- sub(":.*", "", device)
 
 # The median seconds for one call of each, taking turns.
 seconds <- function(..., calls = 1L, rounds = 9L) {
@@ -36,39 +35,16 @@ parts$launch <- function() {
          1e6 * times[1], 1e6 * times[2])
 }
 
-# One work item leaves the time outside the kernel.
+# On the first OpenCL device. ardea needs R 4.5, so ARDEA_RSCRIPT names an Rscript that has it.
 parts$wrapper <- function() {
-  source <- in_language(device = device, "
-    __kernel void product(__global float* output, const long M, const long K, const long N,
-                          __global const float* A, __global const float* B) {
-      long row = get_global_id(0), col = get_global_id(1);
-      if (row >= M || col >= N) return;
-      float sum = 0;
-      for (long k = 0; k < K; k++) sum += A[row + k * M] * B[k + col * K];
-      output[row + col * M] = sum;
-    }")
-  step <- function(name) get(paste0(framework, "_make_", name))
-  writeLines(source, file <- tempfile())
-  context <- step("context")(device)
-  kernel <- step("kernelptr")(step("program")(file, context), "product")$product
-  given <- list(numeric(250000), 500L, 500L, 500L, rnorm(250000), rnorm(250000))
-  types <- rep(c("float", "long", "float"), c(1, 3, 2))
-  ours <- function(n = 1) simple_wrapper(framework, context, kernel, types, given, c(n, n, 1))
-  expected <- c(matrix(given[[5]], 500) %*% matrix(given[[6]], 500))
-  stopifnot(all.equal(ours(500), expected, tolerance = 1e-5))
-  file.copy("bench/kernels_host.c", host <- tempfile(fileext = ".c"))
-  has_host <- framework == "opencl" &&
-    tools::Rcmd(c("SHLIB", host, "-lOpenCL"), stdout = FALSE, stderr = FALSE) == 0
-  if (!has_host) {
-    return(report("simple_wrapper() outside the kernel: %.2f ms", 1e3 * seconds(ours, calls = 50L)))
+  time <- function(rscript, package) {
+    as.numeric(system2(rscript, c("bench/kernels_wrapper.R", package), stdout = TRUE))
   }
-  dyn.load(sub("[.]c$", .Platform$dynlib.ext, host))
-  .Call("host_prepare", source)
-  plain <- function(n = 1) .Call("host_product", given, c(n, n))
-  stopifnot(all.equal(plain(500), expected, tolerance = 1e-5))
-  times <- seconds(ours, plain, calls = 50L)
-  report("simple_wrapper() outside the kernel: %.2f ms; plain C %.2f ms; ratio %.2f (target 1.2)",
-         1e3 * times[1], 1e3 * times[2], times[1] / times[2])
+  ours <- time(file.path(R.home("bin"), "Rscript"), "kiln")
+  peer <- Sys.getenv("ARDEA_RSCRIPT")
+  theirs <- if (nzchar(peer)) time(peer, "ardea") else NA
+  report("simple_wrapper() outside the kernel: %.2f ms; ardea %.2f ms; ratio %.2f (target 0.5)",
+         ours, theirs, ours / theirs)
 }
 
 parts$pgamma <- function() {

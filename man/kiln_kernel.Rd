@@ -12,7 +12,8 @@ kiln_kernel(
   device = NULL,
   gradient = NULL,
   outputs = NULL,
-  language = NULL
+  language = NULL,
+  options = NULL
 )
 
 kiln_output(dim)
@@ -33,6 +34,8 @@ which may be a software driver.}
 \item{outputs}{The names of the outputs to return. By default all.}
 
 \item{language}{\code{"opencl"}, \code{"cuda"} or \code{"glsl"}. By default it follows from the source.}
+
+\item{options}{Flags for the OpenCL compiler or for NVRTC, such as \code{"-DTILE=16"}.}
 
 \item{dim}{A length, or the extents of an array.}
 }

@@ -2,6 +2,7 @@
 % Please edit documentation in R/kernel-programs.R
 \name{simple_wrapper}
 \alias{simple_wrapper}
+\alias{supported_types_by_context}
 \alias{opencl_is_available}
 \alias{opencl_devices_exist}
 \alias{opencl_device_information}
@@ -15,6 +16,7 @@
 \alias{cuda_make_program}
 \alias{cuda_make_kernelptr}
 \alias{metal_is_available}
+\alias{metal_compiler_is_available}
 \alias{metal_devices_exist}
 \alias{metal_device_information}
 \alias{metal_make_context}
@@ -23,7 +25,7 @@
 \title{Contexts, programs and kernels, step by step}
 \usage{
 simple_wrapper(
-  framework,
+  framework = c("opencl", "metal", "cuda"),
   context_ptr,
   kernel_ptr,
   arg_types,
@@ -31,6 +33,11 @@ simple_wrapper(
   problem_dims,
   group_dims = NULL,
   workers_per = NULL
+)
+
+supported_types_by_context(
+  framework = c("opencl", "metal", "cuda"),
+  context_ptr
 )
 
 opencl_is_available()
@@ -41,7 +48,7 @@ opencl_device_information()
 
 opencl_make_context(device)
 
-opencl_make_program(cl_file, context)
+opencl_make_program(cl_file, context, build_options = NULL)
 
 opencl_make_kernelptr(program, kernel_names)
 
@@ -51,13 +58,15 @@ cuda_devices_exist()
 
 cuda_device_information()
 
-cuda_make_context(device)
+cuda_make_context(device, use_default_stream = TRUE)
 
-cuda_make_program(cuda_file, context, ptx_file = NULL)
+cuda_make_program(cuda_file, context, ptx_file = NULL, nvcc_flags = NULL)
 
-cuda_make_kernelptr(program, kernel_names, context = NULL)
+cuda_make_kernelptr(program, context, kernel_names)
 
 metal_is_available()
+
+metal_compiler_is_available()
 
 metal_devices_exist()
 
@@ -65,9 +74,16 @@ metal_device_information()
 
 metal_make_context(device)
 
-metal_make_program(metal_file, context, metallib_file = NULL)
+metal_make_program(
+  metal_file,
+  context,
+  metallib_file = NULL,
+  xcrun_flags = NULL,
+  fast_math = FALSE,
+  language_version = NULL
+)
 
-metal_make_kernelptr(program, kernel_names, context = NULL)
+metal_make_kernelptr(program, context, kernel_names)
 }
 \arguments{
 \item{framework}{\code{"opencl"}, \code{"cuda"} or \code{"metal"}.}
@@ -85,7 +101,7 @@ the first is passed by value.}
 
 \item{group_dims}{The size of a work group along each axis, or \code{NULL} to have it chosen.}
 
-\item{workers_per}{In place of \code{group_dims}: the work items in a group, along the first axis.}
+\item{workers_per}{If it is chosen, the most work items in a group.}
 
 \item{device}{An element of the device information, or a name such as \code{"opencl:0"}.}
 
@@ -94,9 +110,15 @@ loaded as PTX.}
 
 \item{context, context_ptr}{A context. Contexts, programs and kernels do not survive saving.}
 
+\item{build_options, nvcc_flags, xcrun_flags, fast_math, language_version}{For the compiler. CUDA's
+go to NVRTC, which knows \code{nvcc}'s flags for device code.}
+
 \item{program}{A program made in that context.}
 
 \item{kernel_names}{The kernels to find.}
+
+\item{use_default_stream}{Either value gives the same: a context has its own stream, and each call
+waits for its result.}
 
 \item{ptx_file, metallib_file}{Where to write the compiled program, if anywhere.}
 }
@@ -104,6 +126,7 @@ loaded as PTX.}
 The probes give one logical, and are safe with no driver. The device information is a
 list with a list for each usable device, GPUs first. \verb{*_make_kernelptr()} gives a list named by
 kernel. \code{simple_wrapper()} gives the first argument after the launch, as a plain vector.
+\code{supported_types_by_context()} gives a logical for each name that \code{arg_types} may have.
 }
 \description{
 These are the calls of the package ardea. \code{\link[=kiln_kernel]{kiln_kernel()}} does the same in one step, returns

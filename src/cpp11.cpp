@@ -135,10 +135,10 @@ extern "C" SEXP _kiln_cpp_kernel_context(SEXP framework, SEXP device) {
   END_CPP11
 }
 // entry_kernels.cpp
-cpp11::list cpp_kernel_program(std::string framework, SEXP context, std::string source, std::string folder, bool is_ptx);
-extern "C" SEXP _kiln_cpp_kernel_program(SEXP framework, SEXP context, SEXP source, SEXP folder, SEXP is_ptx) {
+cpp11::list cpp_kernel_program(std::string framework, SEXP context, std::string source, std::string folder, std::vector<std::string> flags, bool is_ptx);
+extern "C" SEXP _kiln_cpp_kernel_program(SEXP framework, SEXP context, SEXP source, SEXP folder, SEXP flags, SEXP is_ptx) {
   BEGIN_CPP11
-    return cpp11::as_sexp(cpp_kernel_program(cpp11::as_cpp<cpp11::decay_t<std::string>>(framework), cpp11::as_cpp<cpp11::decay_t<SEXP>>(context), cpp11::as_cpp<cpp11::decay_t<std::string>>(source), cpp11::as_cpp<cpp11::decay_t<std::string>>(folder), cpp11::as_cpp<cpp11::decay_t<bool>>(is_ptx)));
+    return cpp11::as_sexp(cpp_kernel_program(cpp11::as_cpp<cpp11::decay_t<std::string>>(framework), cpp11::as_cpp<cpp11::decay_t<SEXP>>(context), cpp11::as_cpp<cpp11::decay_t<std::string>>(source), cpp11::as_cpp<cpp11::decay_t<std::string>>(folder), cpp11::as_cpp<cpp11::decay_t<std::vector<std::string>>>(flags), cpp11::as_cpp<cpp11::decay_t<bool>>(is_ptx)));
   END_CPP11
 }
 // entry_kernels.cpp
@@ -149,10 +149,10 @@ extern "C" SEXP _kiln_cpp_kernel_pointer(SEXP framework, SEXP program, SEXP cont
   END_CPP11
 }
 // entry_kernels.cpp
-SEXP cpp_simple_launch(std::string framework, SEXP context, SEXP kernel, std::vector<std::string> types, SEXP given, SEXP global, SEXP local, std::string local_name);
-extern "C" SEXP _kiln_cpp_simple_launch(SEXP framework, SEXP context, SEXP kernel, SEXP types, SEXP given, SEXP global, SEXP local, SEXP local_name) {
+SEXP cpp_simple_launch(std::string framework, SEXP context, SEXP kernel, std::vector<std::string> types, SEXP given, SEXP global, SEXP local, int group_items);
+extern "C" SEXP _kiln_cpp_simple_launch(SEXP framework, SEXP context, SEXP kernel, SEXP types, SEXP given, SEXP global, SEXP local, SEXP group_items) {
   BEGIN_CPP11
-    return cpp11::as_sexp(cpp_simple_launch(cpp11::as_cpp<cpp11::decay_t<std::string>>(framework), cpp11::as_cpp<cpp11::decay_t<SEXP>>(context), cpp11::as_cpp<cpp11::decay_t<SEXP>>(kernel), cpp11::as_cpp<cpp11::decay_t<std::vector<std::string>>>(types), cpp11::as_cpp<cpp11::decay_t<SEXP>>(given), cpp11::as_cpp<cpp11::decay_t<SEXP>>(global), cpp11::as_cpp<cpp11::decay_t<SEXP>>(local), cpp11::as_cpp<cpp11::decay_t<std::string>>(local_name)));
+    return cpp11::as_sexp(cpp_simple_launch(cpp11::as_cpp<cpp11::decay_t<std::string>>(framework), cpp11::as_cpp<cpp11::decay_t<SEXP>>(context), cpp11::as_cpp<cpp11::decay_t<SEXP>>(kernel), cpp11::as_cpp<cpp11::decay_t<std::vector<std::string>>>(types), cpp11::as_cpp<cpp11::decay_t<SEXP>>(given), cpp11::as_cpp<cpp11::decay_t<SEXP>>(global), cpp11::as_cpp<cpp11::decay_t<SEXP>>(local), cpp11::as_cpp<cpp11::decay_t<int>>(group_items)));
   END_CPP11
 }
 // entry_kernels.cpp
@@ -577,7 +577,7 @@ static const R_CallMethodDef CallEntries[] = {
     {"_kiln_cpp_kernel_language",        (DL_FUNC) &_kiln_cpp_kernel_language,        1},
     {"_kiln_cpp_kernel_names",           (DL_FUNC) &_kiln_cpp_kernel_names,           1},
     {"_kiln_cpp_kernel_pointer",         (DL_FUNC) &_kiln_cpp_kernel_pointer,         4},
-    {"_kiln_cpp_kernel_program",         (DL_FUNC) &_kiln_cpp_kernel_program,         5},
+    {"_kiln_cpp_kernel_program",         (DL_FUNC) &_kiln_cpp_kernel_program,         6},
     {"_kiln_cpp_library_closures",       (DL_FUNC) &_kiln_cpp_library_closures,       1},
     {"_kiln_cpp_library_providers",      (DL_FUNC) &_kiln_cpp_library_providers,      3},
     {"_kiln_cpp_library_tag",            (DL_FUNC) &_kiln_cpp_library_tag,            2},

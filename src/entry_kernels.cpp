@@ -58,9 +58,11 @@ std::string setting_in(SEXP state, const char* name) {
 std::shared_ptr<kernels::Program> program_for(SEXP state, bool for_tensors) {
   kernels::Context& apart = kernels::Context::apart(language_named(setting_in(state, "language")),
                                                     setting_in(state, "device"));
-  return std::make_shared<kernels::Program>(for_tensors ? apart.with_tensors() : apart,
-                                            setting_in(state, "source"),
-                                            setting_in(state, "folder"));
+  return std::make_shared<kernels::Program>(
+      for_tensors ? apart.with_tensors() : apart, setting_in(state, "source"),
+      kernels::BuildOptions{
+          setting_in(state, "folder"),
+          cpp11::as_cpp<std::vector<std::string>>(r::variable(state, Rf_install("options")))});
 }
 
 // A kernel's state is an environment with its source. It is built for either context when it is
@@ -133,6 +135,8 @@ cpp11::list opencl_details(int index) {
   const auto real = [&](int property) {
     return static_cast<double>(cl::number_of<Index>(device, property));
   };
+  std::array<cl::Size, 16> along{};
+  cl::api().clGetDeviceInfo(device, cl::threads_along, sizeof along, along.data(), nullptr);
   std::vector<cl::Handle> platforms(256);
   cl::api().clGetPlatformIDs(platforms.size(), platforms.data(), nullptr);
   return cpp11::writable::list(
@@ -143,12 +147,16 @@ cpp11::list opencl_details(int index) {
            static_cast<int>(std::ranges::find(platforms, platform) - platforms.begin()),
        "platform_name"_nm = platform_text(cl::platform_name),
        "platform_vendor"_nm = platform_text(cl::platform_vendor),
-       "compute_units"_nm = static_cast<int>(cl::number_of<cl::Count>(device, cl::compute_units)),
-       "max_work_group_size"_nm = real(cl::most_threads), "local_memory"_nm = real(cl::local_bytes),
+       "max_compute_units"_nm =
+           static_cast<int>(cl::number_of<cl::Count>(device, cl::compute_units)),
+       "max_work_group_size"_nm = real(cl::most_threads),
+       "local_mem_size"_nm = real(cl::local_bytes), "global_mem_size"_nm = real(cl::memory_bytes),
+       "max_mem_alloc_size"_nm = real(cl::largest_buffer),
+       "max_work_item_sizes"_nm = std::vector<double>(along.begin(), along.begin() + 3),
        "extensions"_nm = cl::text_of(device, cl::device_extensions)});
 }
 
-cpp11::list cuda_details(int index) {
+cpp11::list cuda_details(int index, Index bytes) {
   namespace cu = gpu::cuda;
   int device = 0;
   cu::check(cu::api().cuDeviceGet(&device, index), "listing devices");
@@ -158,12 +166,13 @@ cpp11::list cuda_details(int index) {
     return value;
   };
   const int driver = cu::api().driver_version;
-  return cpp11::writable::list(
-      {"vendor"_nm = "NVIDIA",
-       "version"_nm = text(attribute(cu::capability_major), ".", attribute(cu::capability_minor)),
-       "driver_version"_nm = text(driver / 1000, ".", driver % 1000 / 10),
-       "compute_units"_nm = attribute(cu::processor_count), "max_work_group_size"_nm = 1024.0,
-       "local_memory"_nm = static_cast<double>(attribute(cu::block_shared_bytes))});
+  return cpp11::writable::list({"vendor"_nm = "NVIDIA", "device_index"_nm = index,
+                                "compute_capability_major"_nm = attribute(cu::capability_major),
+                                "compute_capability_minor"_nm = attribute(cu::capability_minor),
+                                "driver_version"_nm = text(driver / 1000, ".", driver % 1000 / 10),
+                                "multiprocessor_count"_nm = attribute(cu::processor_count),
+                                "max_threads_per_block"_nm = 1024, "warp_size"_nm = 32,
+                                "total_global_mem_bytes"_nm = static_cast<double>(bytes)});
 }
 
 }  // namespace
@@ -181,9 +190,10 @@ cpp11::list cuda_details(int index) {
       const gpu::Description& each = found.devices[i];
       devices.push_back(cpp11::writable::list(
           {"device"_nm = text(framework, ":", i), "name"_nm = each.model,
-           "kind"_nm = kinds.at(static_cast<int>(each.kind)),
-           "memory"_nm = static_cast<double>(each.memory_bytes), "problem"_nm = each.problem,
-           "details"_nm = is_cuda ? cuda_details(i) : opencl_details(i)}));
+           "kind"_nm = kinds.at(static_cast<int>(each.kind)), "index"_nm = i,
+           "type"_nm = each.kind == gpu::Description::Kind::software ? "CPU" : "GPU",
+           "problem"_nm = each.problem,
+           "details"_nm = is_cuda ? cuda_details(i, each.memory_bytes) : opencl_details(i)}));
     }
     const bool loads =
         !gpu::forked() &&
@@ -217,12 +227,13 @@ cpp11::list cuda_details(int index) {
 // The handle, and the PTX if there is any. With `is_ptx`, that is what `source` is.
 [[cpp11::register]] cpp11::list cpp_kernel_program(std::string framework, SEXP context,
                                                    std::string source, std::string folder,
-                                                   bool is_ptx) {
+                                                   std::vector<std::string> flags, bool is_ptx) {
   return r::guarded([&]() -> cpp11::list {
     kernels::Context& own = user_context(context, framework, "context");
     const auto program =
-        is_ptx ? std::make_shared<kernels::Program>(own, kernels::Program::Ptx{source})
-               : std::make_shared<kernels::Program>(own, source, folder);
+        is_ptx
+            ? std::make_shared<kernels::Program>(own, kernels::Program::Ptx{source})
+            : std::make_shared<kernels::Program>(own, source, kernels::BuildOptions{folder, flags});
     return cpp11::writable::list({"handle"_nm = r::make_handle(program, "kernel program", context),
                                   "ptx"_nm = program->ptx()});
   });
@@ -245,7 +256,7 @@ cpp11::list cuda_details(int index) {
 
 [[cpp11::register]] SEXP cpp_simple_launch(std::string framework, SEXP context, SEXP kernel,
                                            std::vector<std::string> types, SEXP given, SEXP global,
-                                           SEXP local, std::string local_name) {
+                                           SEXP local, int group_items) {
   return r::guarded([&] {
     user_context(context, framework, "context_ptr");
     const auto function = held_by<kernels::Function>(kernel, "kernel pointer", "kernel_ptr");
@@ -266,8 +277,9 @@ cpp11::list cuda_details(int index) {
       fail(ErrorKind::argument, "The first parameter of `", function->name(),
            "` is returned, so it must be an array that the kernel may write. Use `kiln_kernel()` "
            "for other kernels.");
-    const kernels::SizeNames names{"`problem_dims`", local_name.c_str()};
-    const kernels::WorkSize size = r::work_size_from(global, local, names);
+    const kernels::SizeNames names{"`problem_dims`", "`group_dims`"};
+    kernels::WorkSize size = r::work_size_from(global, local, names);
+    size.group_items = group_items;
     return function->watching([&] {
       const r::KernelArguments arguments(*function, parameters, given);
       function->launch(parameters, arguments.arguments(),

@@ -19,6 +19,8 @@ struct WorkSize {
   Extents local{};
   // CUDA's dynamic shared memory.
   Index shared_bytes = 0;
+  // The most items in a group that is left open; 0 for the usual.
+  Index group_items = 0;
 };
 
 struct Argument {
@@ -58,10 +60,17 @@ struct Binary : DeviceObject {
   virtual std::string ptx() const { return ""; }
 };
 
+struct BuildOptions {
+  // Where included files are looked for, if anywhere.
+  std::string folder{};
+  // For the compiler.
+  std::vector<std::string> flags{};
+};
+
 struct Backend {
   const char* name;
-  // Throws an argument error with the compiler's log. Files are included from `folder`, if any.
-  std::string (*compile)(Site site, const std::string& source, const std::string& folder);
+  // Throws an argument error with the compiler's log.
+  std::string (*compile)(Site site, const std::string& source, const BuildOptions& options);
   std::unique_ptr<Binary> (*load)(Site site, const std::string& binary);
 };
 extern const Backend opencl_backend;

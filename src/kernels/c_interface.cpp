@@ -70,7 +70,7 @@ kiln_kernel* c_build(const char* source, const char* name, const char* device) {
     const Language language = language_of(needed(source, "source"));
     const auto program =
         std::make_shared<Program>(Context::apart(language, device == nullptr ? "" : device),
-                                  join_pieces({{"source", source}}, language), "");
+                                  join_pieces({{"source", source}}, language), BuildOptions{});
     return new kiln_kernel{program->function(needed(name, "name"))};
   });
 }

@@ -128,7 +128,7 @@ class CudaBinary : public Binary {
   cu::Handle module_ = nullptr;
 };
 
-std::string compile_cuda(Site site, const std::string& source, const std::string& folder) {
+std::string compile_cuda(Site site, const std::string& source, const BuildOptions& given) {
   const cu::Api& nvrtc = cu::api();
   std::array<const char*, standard_headers.size()> contents{};
   contents.fill(standard_definitions);
@@ -150,7 +150,13 @@ std::string compile_cuda(Site site, const std::string& source, const std::string
       "--device-as-default-execution-space", "--disable-warnings"};
   // From this release, NVRTC would keep a second copy in the driver's cache.
   if (nvrtc.compiler_version >= 12090) options.emplace_back("--no-cache");
-  if (!folder.empty()) options.push_back("--include-path=" + folder);
+  if (!given.folder.empty()) options.push_back("--include-path=" + given.folder);
+  for (const std::string& flag : given.flags) {
+    // nvcc's levels are for host code. It also lets a flag's value be the next word.
+    if (flag.size() == 3 && flag.starts_with("-O")) continue;
+    if (!flag.starts_with('-')) options.back() += (options.back().size() == 2 ? "" : "=") + flag;
+    if (flag.starts_with('-')) options.push_back(flag);
+  }
   if (const char* const toolkit = std::getenv("CUDA_HOME"))
     options.push_back(text("--include-path=", toolkit, "/include"));
   std::vector<const char*> words(options.size());

@@ -11,10 +11,11 @@ std::string extents_text(const Extents& extents, int axes) {
   return shown;
 }
 
-// Up to 256 items, as square as the work allows and no larger than it.
-Extents usual_group(const Extents& global, const LaunchLimits& limits) {
+// As square as the work allows and no larger than it.
+Extents usual_group(const WorkSize& size, const LaunchLimits& limits, bool must_divide) {
+  const Extents& global = size.global;
   Extents group{1, 1, 1};
-  Index room = std::min<Index>(limits.threads, 256);
+  Index room = std::min<Index>(limits.threads, size.group_items > 0 ? size.group_items : 256);
   for (bool grew = true; grew;) {
     grew = false;
     for (int axis = 0; axis < 3 && room > 1; ++axis) {
@@ -24,8 +25,11 @@ Extents usual_group(const Extents& global, const LaunchLimits& limits) {
       grew = true;
     }
   }
-  for (int axis = 0; axis < 3; ++axis)
-    group.at(axis) = std::clamp<Index>(global.at(axis), 1, group.at(axis));
+  for (int axis = 0; axis < 3; ++axis) {
+    Index& items = group.at(axis);
+    items = std::clamp<Index>(std::min(global.at(axis), limits.threads_along.at(axis)), 1, items);
+    while (must_divide && global.at(axis) % items != 0) --items;
+  }
   return group;
 }
 
@@ -133,8 +137,8 @@ WorkSize Function::checked(WorkSize size, std::span<const Parameter> parameters,
     size.local = limits.required;
     size.axes = 3;
   }
-  if (size.local[0] == 0 && language == Language::opencl) return size;
-  if (size.local[0] == 0) size.local = usual_group(size.global, limits);
+  if (size.local[0] == 0 && size.group_items == 0 && language == Language::opencl) return size;
+  if (size.local[0] == 0) size.local = usual_group(size, limits, language == Language::opencl);
   for (int axis = 0; axis < 3; ++axis) {
     const Index items = size.global.at(axis);
     const Index group = size.local.at(axis);

@@ -88,7 +88,11 @@ class OpenclBinary : public Binary {
     const cl::Api& api = cl::api();
     cl::Handle device = api.devices.at(site_.index);
     if (program_ == nullptr) fail(ErrorKind::device, "OpenCL could not make a program.");
-    if (api.clBuildProgram(program_, 1, &device, options.c_str(), nullptr, nullptr) == 0) return;
+    const cl::Status status =
+        api.clBuildProgram(program_, 1, &device, options.c_str(), nullptr, nullptr);
+    if (status == 0) return;
+    if (status == cl::wrong_build_options)
+      fail(ErrorKind::argument, "OpenCL refused the compiler options `", options, "`.");
     cl::Size size = 0;
     api.clGetProgramBuildInfo(program_, device, cl::build_log, 0, nullptr, &size);
     std::string log(size, '\0');
@@ -117,7 +121,8 @@ class OpenclBinary : public Binary {
   cl::Handle program_;
 };
 
-std::string compile_opencl(Site site, const std::string& source, const std::string& folder) {
+std::string compile_opencl(Site site, const std::string& source, const BuildOptions& options) {
+  const std::string& folder = options.folder;
   // Options are one string, in which a quotation mark can't be escaped.
   if (folder.find('"') != std::string::npos)
     fail(ErrorKind::file, "OpenCL can't include files from '", folder, "'. Rename that folder.");
@@ -126,7 +131,9 @@ std::string compile_opencl(Site site, const std::string& source, const std::stri
   OpenclBinary program(
       site, cl::api().clCreateProgramWithSource(site.device.driver().handles().context, 1, &start,
                                                 nullptr, nullptr));
-  program.build(folder.empty() ? "-w" : text("-w -I ", quote, folder, quote));
+  std::string flags = folder.empty() ? "-w" : text("-w -I ", quote, folder, quote);
+  for (const std::string& flag : options.flags) flags.append(" ").append(flag);
+  program.build(flags);
   return program.bytes();
 }
 

@@ -88,11 +88,11 @@ std::string join_pieces(std::vector<Piece> pieces, Language language) {
   return source;
 }
 
-Program::Program(Context& context, std::string source, std::string folder)
+Program::Program(Context& context, std::string source, BuildOptions options)
     : context_(context),
       source_(std::move(source)),
-      folder_(std::move(folder)),
-      outline_(outline_of(source_, context.language())),
+      options_(std::move(options)),
+      outline_(outline_of(source_, context.language(), options_.flags)),
       binary_(
           build(with_marks(source_, outline_, [](const Signature&) { return std::string(); }))) {
   if (std::optional<Signature> own = binary_->signature()) outline_.kernels = {std::move(*own)};
@@ -108,8 +108,10 @@ std::unique_ptr<Binary> Program::build(const std::string& source) const {
   const Backend& backend = context_.backend();
   // The key would not show a change in an included file.
   if (outline_.includes_files)
-    return backend.load(context_.site(), backend.compile(context_.site(), source, folder_));
-  const std::string key = text("user 1 ", context_.device().driver().compiler(), "\n", source);
+    return backend.load(context_.site(), backend.compile(context_.site(), source, options_));
+  std::string key = text("user 1 ", context_.device().driver().compiler(), "\n");
+  for (const std::string& flag : options_.flags) key += text(flag.size(), " ", flag);
+  key += "\n" + source;
   if (const std::optional<std::string> cached = gpu::kernel_cache().find(key)) {
     try {
       return backend.load(context_.site(), *cached);
@@ -117,7 +119,7 @@ std::unique_ptr<Binary> Program::build(const std::string& source) const {
       // The driver has changed, so the source is compiled again.
     }
   }
-  const std::string binary = backend.compile(context_.site(), source, "");
+  const std::string binary = backend.compile(context_.site(), source, {"", options_.flags});
   gpu::kernel_cache().store(key, binary);
   gpu::kernel_cache().trim();
   return backend.load(context_.site(), binary);

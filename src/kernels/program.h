@@ -49,8 +49,7 @@ class Function;
 
 class Program : public std::enable_shared_from_this<Program> {
  public:
-  // Files are included from `folder`.
-  Program(Context& context, std::string source, std::string folder);
+  Program(Context& context, std::string source, BuildOptions options);
   struct Ptx {
     std::string text;
   };
@@ -69,7 +68,7 @@ class Program : public std::enable_shared_from_this<Program> {
 
   Context& context_;
   std::string source_;
-  std::string folder_;
+  BuildOptions options_;
   Outline outline_;
   std::unique_ptr<Binary> binary_;
 };

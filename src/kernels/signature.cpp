@@ -196,8 +196,16 @@ Language language_of(std::string_view source) {
   return Language::opencl;
 }
 
-Outline outline_of(std::string_view source, Language language) {
-  const Code code = code_of(source);
+Outline outline_of(std::string_view source, Language language, std::span<const std::string> flags) {
+  Code code = code_of(source);
+  for (const std::string& flag : flags) {
+    code.includes_files |= flag.find("include") != std::string::npos;
+    const std::vector<Token> words = tokens_of(flag);
+    for (std::size_t i = 0; i + 1 < words.size(); ++i) {
+      const std::string_view word = words[i].text;
+      if (words[i + 1].text == "=") code.macros.insert(word.substr(word.starts_with('D') ? 1 : 0));
+    }
+  }
   Outline outline{{}, code.includes_files};
   if (language == Language::glsl) return outline;
   const std::span tokens(code.tokens);

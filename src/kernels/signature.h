@@ -48,7 +48,9 @@ struct Outline {
   std::vector<Signature> kernels;
   bool includes_files = false;
 };
-Outline outline_of(std::string_view source, Language language);
+// `flags` are the compiler's, which may define macros.
+Outline outline_of(std::string_view source, Language language,
+                   std::span<const std::string> flags = {});
 
 // The bytes of each parameter, which is all that PTX tells; nothing if it has no such kernel.
 std::optional<std::vector<Index>> ptx_parameter_bytes(std::string_view ptx, std::string_view name);

@@ -164,7 +164,8 @@ class VulkanBinary : public Binary {
   std::vector<vk::Count> code_;
 };
 
-std::string compile_glsl(Site /*site*/, const std::string& source, const std::string& /*folder*/) {
+std::string compile_glsl(Site /*site*/, const std::string& source, const BuildOptions& given) {
+  if (!given.flags.empty()) fail(ErrorKind::argument, "GLSL takes no compiler options.");
   const vk::Api& shaderc = vk::api();
   static const vk::Handle compiler = shaderc.shaderc_compiler_initialize();
   static const vk::Handle options = shaderc.shaderc_compile_options_initialize();

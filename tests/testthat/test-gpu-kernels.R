@@ -142,6 +142,15 @@ test_that("compile errors name the file and line, in the kernel or in a library"
   expect_identical(with_library("#define nope x[0]", file.path(folder, "lib"))(4)$x, 8)
 })
 
+test_that("compiler options take effect, on the parameters' types too", {
+  skip_if(is_emulated, "the emulator takes no options")
+  source <- "__kernel void k(__global float* x) { x[0] += N; }"
+  expect_identical(build(source, options = "-DN=1")(2^-40)$x, 1)
+  source <- sub("float", "REAL", source)
+  expect_identical(build(source, options = c("-D", "N=2", "-DREAL=double"))(2^-40)$x, 2 + 2^-40)
+  expect_refusal(build(source, options = "--no-such-flag"), "argument", "no-such-flag")
+})
+
 test_that("an included file is read again when it changes", {
   skip_if(is_emulated, "the emulator takes no options")
   kernel <- in_language("#include \"n.h\"\n__kernel void k(__global int* x) { x[0] = N; }", device)
@@ -185,7 +194,10 @@ test_that("ardea's calls multiply matrices, and check what they are given", {
   expect_true(step("is_available")() && step("devices_exist")())
   context <- step("make_context")(step("device_information")()[[1]])
   compiled <- step("make_program")(file, context = context)
-  kernels <- step("make_kernelptr")(compiled, kernel_names = c("product", "scale"))
+  kernels <- do.call(step("make_kernelptr"), c(
+    list(compiled), if (framework == "cuda") list(context), list(c("product", "scale"))
+  ))
+  expect_true(all(supported_types_by_context(framework, context)))
   a <- matrix(1:35, 5)
   b <- matrix(1:133, 7)
   types <- c("float", "long", "long", "long", "float", "float")
@@ -202,7 +214,7 @@ test_that("ardea's calls multiply matrices, and check what they are given", {
   expect_refusal(run(replace(types, 3, "int"), given), "type", "`K` .* needs \"long\"")
   expect_refusal(run(replace(types, 3, "lng"), given), "argument", "arg_types.3")
   expect_refusal(run(types, given, c(2^20, 1, 1)), "argument", "`group_dims`")
-  expect_refusal(run(types, given, c(5, 1, 1), 4), "argument", "`workers_per`")
+  expect_refusal(run(types, given, NULL, 0), "argument", "`workers_per`")
   expect_refusal(run(types, given, on = step("make_context")(device)), "argument", "another context")
   expect_refusal(run(types, given, on = unserialize(serialize(context, NULL))), "argument", "stale")
   expect_refusal(run(types, given, on = compiled), "argument", "must be a kernel context")
@@ -218,7 +230,7 @@ test_that("PTX from a later CUDA is refused, and the next kernel runs", {
   expect_identical(scale(0, 2, 3, 1)$y, 6)
   skip_if(is_emulated, "the emulator runs no PTX")
   cuda_make_program(file, context, ptx)
-  kernel <- cuda_make_kernelptr(cuda_make_program(ptx, context), "scale", context)$scale
+  kernel <- cuda_make_kernelptr(cuda_make_program(ptx, context), context, "scale")$scale
   run <- function(last) {
     simple_wrapper("cuda", context, kernel, c(rep("float", 3), last), list(1:2, 3:4, 2, 2), 2)
   }

@@ -10,14 +10,14 @@ test_that("NVRTC compiles the statistics library", {
 test_that("it takes standard headers, writes PTX, and names the user's line", {
   file <- withr::local_tempfile(fileext = ".cu", lines = c(
     "#include <math.h>", "#include <stdint.h>",
-    "void __global__ plain(float* x, int n) { x[int32_t(n)] = INFINITY; }"
+    "void __global__ plain(float* x, int n) { x[int32_t(ONE)] = INFINITY; }"
   ))
   context <- cuda_make_context("cuda")
   ptx <- withr::local_tempfile()
-  cuda_make_program(file, context, ptx)
+  cuda_make_program(file, context, ptx, c("-O3", "-D", "ONE=1", "--fmad", "false"))
   expect_match(readLines(ptx), ".entry plain(", fixed = TRUE, all = FALSE)
   writeLines(c(".version 8.0", readLines(ptx)), ptx <- withr::local_tempfile(fileext = ".ptx"))
-  kernel <- cuda_make_kernelptr(cuda_make_program(ptx, context), "plain")$plain
+  kernel <- cuda_make_kernelptr(cuda_make_program(ptx, context), context, "plain")$plain
   run <- function(...) simple_wrapper("cuda", context, kernel, c(...), list(1, 1)[seq_along(c(...))], 1)
   expect_refusal(run("float"), "argument", "takes 2 arguments")
   expect_refusal(run("float", "long"), "type", "Argument 2 .* 4 bytes")

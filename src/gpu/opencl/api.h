@@ -19,6 +19,7 @@ using Flags = std::uint64_t;
 #define KILN_OPENCL_CONSTANTS(X)                                    \
   X(no_memory_for_buffer, -4,     CL_MEM_OBJECT_ALLOCATION_FAILURE) \
   X(no_host_memory,       -6,     CL_OUT_OF_HOST_MEMORY)            \
+  X(wrong_build_options,  -43,    CL_INVALID_BUILD_OPTIONS)         \
   X(gpu_type,             4,      CL_DEVICE_TYPE_GPU)               \
   X(cpu_type,             2,      CL_DEVICE_TYPE_CPU)               \
   X(device_type,          0x1000, CL_DEVICE_TYPE)                   \
