@@ -91,6 +91,7 @@ abort_no_metal <- function() {
 #' @param arg_list The arguments. The first is the output, at its full length.
 #' @param problem_dims The work items along 1 to 3 axes.
 #' @param group_dims The size of a work group along each axis, or `NULL` to have it chosen.
+#'   `problem_dims` is rounded up to whole groups, so the kernel must check its index.
 #' @param workers_per If it is chosen, the most work items in a group.
 #' @return The probes give one logical, and are safe with no driver. The device information is a
 #'   list with a list for each usable device, GPUs first. `*_make_kernelptr()` gives a list named by

@@ -6,14 +6,13 @@ source("tests/testthat/helper-kernels.R")
 source("tests/testthat/helper-nmath.R")
 device <- commandArgs(TRUE)[1]
 
-# The median seconds for one call of each, taking turns.
-seconds <- function(..., calls = 1L, rounds = 9L) {
-  timed <- list(...)
-  apply(matrix(nrow = length(timed), replicate(rounds, vapply(timed, function(f) {
+# The median for one call.
+seconds <- function(f, calls = 1L, rounds = 9L) {
+  median(replicate(rounds, {
     start <- Sys.time()
     for (i in seq_len(calls)) f()
     as.numeric(Sys.time() - start, units = "secs") / calls
-  }, 0))), 1L, median)
+  }))
 }
 report <- function(...) cat(device, ": ", sprintf(...), "\n", sep = "")
 
@@ -29,10 +28,13 @@ parts$launch <- function() {
   x <- ag_tensor(1:256, device = device, dtype = "f32")
   full <- kiln_output(256)
   empty <- kiln_output(0)
-  times <- seconds(function() add(full, x, 1, 256L), function() add(empty, x, 1, 0L), calls = 2000L)
-  stopifnot(as.numeric(add(full, x, 1, 256L)$y) == 2:257)
+  own <- seconds(function() add(empty, x, 1, 0L), calls = 10000L)
+  whole <- seconds(function() {
+    for (i in 1:5000) y <- add(full, x, 1, 256L)$y
+    stopifnot(as.numeric(y) == 2:257)
+  })
   report("a launch on tensors takes %.1f us, of which kiln's own are %.1f (target 10)",
-         1e6 * times[1], 1e6 * times[2])
+         1e6 * whole / 5000, 1e6 * own)
 }
 
 # On the first OpenCL device. ardea needs R 4.5, so ARDEA_RSCRIPT names an Rscript that has it.
@@ -76,6 +78,7 @@ parts$sort <- function() {
     package <- file.path(tempfile(), "shards")
     dir.create(folder <- file.path(package, "cl", "all"), recursive = TRUE)
     dir.create(file.path(package, "Meta"))
+    writeLines("Package: shards", file.path(package, "DESCRIPTION"))
     about <- list(DESCRIPTION = c(Package = "shards", Version = "1"))
     saveRDS(about, file.path(package, "Meta", "package.rds"))
     stems <- sample(sprintf("f%05d", seq_len(n)))

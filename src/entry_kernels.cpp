@@ -280,6 +280,9 @@ cpp11::list cuda_details(int index, Index bytes) {
     const kernels::SizeNames names{"`problem_dims`", "`group_dims`"};
     kernels::WorkSize size = r::work_size_from(global, local, names);
     size.group_items = group_items;
+    // ardea rounds up to whole groups in OpenCL too.
+    for (int axis = 0; axis < 3 && local != R_NilValue; ++axis)
+      size.global.at(axis) = round_up(size.global.at(axis), size.local.at(axis));
     return function->watching([&] {
       const r::KernelArguments arguments(*function, parameters, given);
       function->launch(parameters, arguments.arguments(),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/signature.h"
+#include "kernels/transfer.h"
 
 namespace kiln::kernels {
 

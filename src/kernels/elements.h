@@ -1,9 +1,10 @@
-// The numbers that kernels take, and their passage to and from a device.
+// The types of number that kernels take.
 #pragma once
 
 #include <optional>
+#include <string_view>
 
-#include "gpu/gpu_device.h"
+#include "core/types.h"
 
 namespace kiln::kernels {
 
@@ -15,20 +16,5 @@ const char* name_of(Element element);
 std::optional<Element> element_named(std::string_view name);
 std::optional<Element> element_with(Index bytes, bool is_float, bool is_signed);
 inline bool is_float(Element element) { return element <= Element::f32; }
-
-// Host memory of f64, f32, i64, i32 or u8. As in R, the least i32 or i64 is a missing value.
-struct HostArray {
-  Element element;
-  void* data;
-  Index length;
-};
-
-// Each throws a value error, naming `what`, for a number that an integer type can't hold exactly.
-void convert(const HostArray& from, Element element, std::byte* to, const std::string& what);
-void upload(const HostArray& from, Element element, gpu::GpuDevice& device, Address to,
-            const std::string& what);
-// To the same type, to f64, or from a narrower integer to i32.
-void download(gpu::GpuDevice& device, Address from, Element element, const HostArray& to,
-              const std::string& what);
 
 }  // namespace kiln::kernels

@@ -1,6 +1,8 @@
 #include "kernels/signature.h"
 
+#include <algorithm>
 #include <charconv>
+#include <map>
 #include <set>
 #include <utility>
 

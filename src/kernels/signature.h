@@ -1,6 +1,9 @@
 // What a kernel takes, as read from OpenCL C, CUDA C++, PTX or SPIR-V.
 #pragma once
 
+#include <array>
+#include <span>
+
 #include "kernels/elements.h"
 
 namespace kiln::kernels {

@@ -1,5 +1,8 @@
 // Reads a compute shader's interface from shaderc's output. Numbers are those of the SPIR-V
 // specification, version 1.5.
+#include <algorithm>
+#include <map>
+
 #include "core/error.h"
 #include "kernels/signature.h"
 

@@ -39,6 +39,7 @@ test_that("a kernel becomes a function of its parameters, and changes no argumen
   expect_identical(on_gpu(scale(y, 1:5, 2, 5)), list(y = matrix(c(2, 4, 6, 8, 10, 9), 2)))
   expect_identical(y, matrix(9, 2, 3))
   expect_identical(scale(kiln_output(c(1, 3)), c(TRUE, NA, FALSE), 3L, 3)$y, cbind(3, NaN, 0))
+  expect_identical(scale(numeric(3), c(0, 0, 2^-126), 1, 3)$y, c(0, 0, 2^-126))
   expect_identical(scale(numeric(), numeric(), 1, 0)$y, numeric())
   x <- rep_len(1:7, if (is_emulated) 1001 else 2500001)
   expect_identical(scale(kiln_output(length(x)), x, 0.5, length(x))$y, x / 2)
@@ -206,7 +207,7 @@ test_that("ardea's calls multiply matrices, and check what they are given", {
     simple_wrapper(framework, on, kernels$product, types, given, c(5L, 19L, 1L), ...)
   }
   expect_identical(run(types, given), c(a %*% b))
-  expect_identical(run(types, given, c(5, 1, 1), 5), c(a %*% b))
+  expect_identical(run(types, given, c(4, 8, 1)), c(a %*% b))
   expect_identical(run(types, given, workers_per = 5), c(a %*% b))
   one <- simple_wrapper(framework, context, kernels$scale, c(types[c(1, 1, 1)], "int"), list(0, 2, 3, 1), 1)
   expect_identical(one, 6)
