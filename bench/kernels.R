@@ -78,8 +78,8 @@ parts$sort <- function() {
     package <- file.path(tempfile(), "shards")
     dir.create(folder <- file.path(package, "cl", "all"), recursive = TRUE)
     dir.create(file.path(package, "Meta"))
-    writeLines("Package: shards", file.path(package, "DESCRIPTION"))
-    about <- list(DESCRIPTION = c(Package = "shards", Version = "1"))
+    writeLines(c("Package: shards", "Version: 1.0"), file.path(package, "DESCRIPTION"))
+    about <- list(DESCRIPTION = c(Package = "shards", Version = "1.0"))
     saveRDS(about, file.path(package, "Meta", "package.rds"))
     stems <- sample(sprintf("f%05d", seq_len(n)))
     for (i in seq_len(n)) {

@@ -39,10 +39,11 @@ bool is_missing(T x) {
 // Returns how many fit before the first that does not.
 using Conversion = Index (*)(const void* from, void* to, Index length);
 
-template <class From, class To>
+using FourDoubles = double __attribute__((vector_size(32)));
+using FourFloats = float __attribute__((vector_size(16)));
+
+template <class From, class Some, class To, class Converted>
 Index convert_floats(const void* source, void* target, Index length) {
-  using Some = From __attribute__((vector_size(4 * sizeof(From))));
-  using Converted = To __attribute__((vector_size(4 * sizeof(To))));
   const auto* const from = static_cast<const From*>(source);
   auto* const to = static_cast<To*>(target);
   Index i = 0;
@@ -99,7 +100,8 @@ Index copy_elements(const void* source, void* target, Index length) {
 Conversion plain_conversion(Element from, Element to) {
   if (from == to)
     return with_type(to, [](auto x) -> Conversion { return copy_elements<sizeof x>; });
-  return from == Element::f64 ? convert_floats<double, float> : convert_floats<float, double>;
+  return from == Element::f64 ? convert_floats<double, FourDoubles, float, FourFloats>
+                              : convert_floats<float, FourFloats, double, FourDoubles>;
 }
 
 Conversion inward(Element from, Element to) {
