@@ -15,13 +15,14 @@ static_makevars <- function(path) {
 #' Let a package build with or without OpenCL
 #'
 #' For a package whose own C or C++ calls OpenCL. These write `configure` and `configure.win`, which
-#' always succeed. They copy `src/Makevars.in`, if any, to `src/Makevars`, and add `-DUSE_OPENCL` and
-#' the library if a small program compiles and links. `OPENCL_HOME` names an SDK's folder, and
+#' always succeed. They copy `src/Makevars.in`, if any, to `src/Makevars`, and add `-DUSE_OPENCL`
+#' and the library if a small program compiles and links. `OPENCL_HOME` names an SDK's folder, and
 #' `USE_OPENCL=no` turns the search off. Keep the generated `src/Makevars` out of version control.
 #' `port_to_opencl_configure()` is for a package that has a `src/Makevars` already.
 #'
-#' A package that runs its kernels through kiln needs neither. It includes `kiln_kernels.h` and calls
-#' `kiln_get_kernels()`, or links with `opencltoolsLdFlags()` and calls `kiln_kernels_linked()`.
+#' A package that runs its kernels through kiln needs neither. It includes `kiln_kernels.h` and
+#' calls `kiln_get_kernels()`, or links with `opencltoolsLdFlags()` and calls
+#' `kiln_kernels_linked()`.
 #' @param path The package's folder.
 #' @param overwrite Whether to replace configure scripts that exist.
 #' @param backup Whether to rename `src/Makevars` and `src/Makevars.win` by adding `.in`. Otherwise

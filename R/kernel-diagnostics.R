@@ -11,7 +11,7 @@ gpu_vendors <- list(
   ),
   intel = list(
     pattern = "intel", pci = "0x8086",
-    advice = "Install Intel's graphics driver, or Debian's mesa-vulkan-drivers and intel-opencl-icd."
+    advice = "Install Intel's driver, or Debian's mesa-vulkan-drivers and intel-opencl-icd."
   )
 )
 
@@ -64,7 +64,9 @@ path_variable <- function(name) {
 
 # Where makers' toolkits and the system keep each kind of file.
 searched_folders <- function(parts) {
-  roots <- Sys.getenv(c("CUDA_HOME", "CUDA_PATH", "OPENCL_HOME", "OCL_ROOT", "ROCM_PATH", "CONDA_PREFIX"))
+  roots <- Sys.getenv(
+    c("CUDA_HOME", "CUDA_PATH", "OPENCL_HOME", "OCL_ROOT", "ROCM_PATH", "CONDA_PREFIX")
+  )
   roots <- c(roots[nzchar(roots)], "/usr/local/cuda", "/opt/rocm", "/usr/local", "/usr")
   Sys.glob(outer(roots, parts, file.path))
 }
@@ -89,7 +91,8 @@ is_system_library_folder <- function(folders) {
 #' * `gpu_names()`: all those names.
 #' * `detect_or_install_gpu_drivers()`: under `drivers`, whether each maker's is `installed`, with
 #'   `issues` and `actions`.
-#' * `detect_compute_runtimes()`: under `runtimes`, each maker's CUDA and OpenCL, with their folders.
+#' * `detect_compute_runtimes()`: under `runtimes`, each maker's CUDA and OpenCL, with their
+#'   folders.
 #' * `check_runtime_env()`: under `diagnostics`, which of those folders the search paths have.
 #' * `kiln_diagnose()`: invisibly, the four lists as `environment_info`, `driver_status`,
 #'   `runtime_status` and `env_diag`, with the logicals `opencl_runtime_probe` and `opencl_enabled`.
@@ -114,7 +117,9 @@ kiln_diagnose <- function() {
   cat("\n")
   doubles <- opencl_device_info()
   say("OpenCL kernels: ", if (report$opencl_runtime_probe) "one compiled and ran." else "none ran.")
-  say("OpenCL doubles: ", if (doubles$ok) paste0("on ", doubles$device_name, ".") else doubles$reason)
+  say(
+    "OpenCL doubles: ", if (doubles$ok) paste0("on ", doubles$device_name, ".") else doubles$reason
+  )
   say(
     "OpenCL headers, which only other packages need: ",
     if (runtimes$runtimes$nvidia$opencl$headers_present) "found." else "not found."
@@ -122,7 +127,9 @@ kiln_diagnose <- function() {
   missing <- unlist(lapply(unlist(report$env_diag$diagnostics, FALSE), `[[`, "missing_lib_dirs"))
   advice <- c(
     unlist(lapply(report$driver_status$drivers, `[[`, "actions")),
-    sprintf("'%s' is not on the search path for libraries: see ?add_to_path_linux.", unique(missing))
+    sprintf(
+      "'%s' is not on the search path for libraries: see ?add_to_path_linux.", unique(missing)
+    )
   )
   for (line in advice) say("To do: ", line)
   invisible(report)

@@ -112,12 +112,13 @@ gradient_state <- function(gradient, state, library) {
 #' * In **GLSL**, the parameters are the buffers in order of binding, each with one member, and then
 #'   the push constants.
 #' * `.global` counts work items along 1 to 3 axes, and is by default the first output's length.
-#'   `.local` is the size of a work group. CUDA and GLSL round `.global` up to whole groups, so their
-#'   kernels must check their index.
+#'   `.local` is the size of a work group. CUDA and GLSL round `.global` up to whole groups, so
+#'   their kernels must check their index.
 #'
 #' The result is a named list of the outputs, each in the shape that it was given. If any argument
 #' is a tensor, `float` and `double` outputs are tensors on the device, and the call does not wait
-#' for them. Integer arrays always pass through the host. A `long` output is a double unless it came as `integer64`.
+#' for them. Integer arrays always pass through the host. A `long` output is a double unless it came
+#' as `integer64`.
 #' @section Gradients:
 #' The gradient kernel's parameters are matched by name. One of the kernel's own gets the value that
 #' it had after the launch. For an output `y`, a read-only `grad_y` gets the loss's gradient. For an
@@ -210,7 +211,9 @@ print.kiln_kernel <- function(x, ...) {
   found <- state$description
   writeLines(c(
     paste0("<kiln_kernel> ", state$name, " on ", found$device),
-    paste0("  ", found$labels, ifelse(found$names %in% names(environment(x)$.chosen), " output", "")),
+    paste0(
+      "  ", found$labels, ifelse(found$names %in% names(environment(x)$.chosen), " output", "")
+    ),
     unless_null(state$gradient, paste("Gradient:", state$gradient$name))
   ))
   invisible(x)

@@ -38,7 +38,9 @@ needed_stems <- function(requested, index, user) {
   requested <- ifelse(requested %in% stems, requested, sub("[.]cl$", "", requested))
   unknown <- setdiff(requested, stems)
   if (length(unknown) > 0L) {
-    warning("'", user, "' names files that the library lacks: ", commas(unknown), ".", call. = FALSE)
+    warning(
+      "'", user, "' names files that the library lacks: ", commas(unknown), ".", call. = FALSE
+    )
   }
   places <- places_among(index$depends[stems], stems)
   needed <- stems %in% requested
@@ -65,8 +67,8 @@ index_files <- function(index, path) {
 #' Index a kernel library, or copy part of it
 #'
 #' `write_kernel_dependency_index()` writes a library's order and dependencies as an RDS file and a
-#' `.tsv` twin, in the format of the package opencltools. `extract_library_subset()` copies the files
-#' that some kernels need, with an index of just those.
+#' `.tsv` twin, in the format of the package opencltools. `extract_library_subset()` copies the
+#' files that some kernels need, with an index of just those.
 #' @inheritParams load_kernel_source
 #' @param tags From [attach_kernel_dependency_tags()], in place of `library_dir`.
 #' @param output_path The RDS file. By default `kernel_dependency_index.rds` in the library.
@@ -126,7 +128,9 @@ extract_library_subset <- function(kernel_paths, library_dir, dest_dir, depends_
   requested <- unlist(lapply(check_files(kernel_paths), tag_values, tag)) %||% character()
   stems <- needed_stems(unique(requested), index, commas(basename(kernel_paths)))
   indexes <- c(index_name, with_extension(index_name, "tsv"))
-  sources <- c(check_files(shard_paths(library_dir, stems), "index"), file.path(library_dir, indexes))
+  sources <- c(
+    check_files(shard_paths(library_dir, stems), "index"), file.path(library_dir, indexes)
+  )
   plan <- data.frame(
     stem = c(stems, indexes), source = sources, dest = file.path(dest_dir, basename(sources))
   )
@@ -155,7 +159,9 @@ extract_library_subset <- function(kernel_paths, library_dir, dest_dir, depends_
 print.nmathopencl_lib_extract_df <- function(x, ...) {
   shown <- as.data.frame(x)
   if (all(c("dest", "copied") %in% names(x))) {
-    cat(sum(x$copied), " of ", nrow(x), " files copied to ", unique(dirname(x$dest)), "\n", sep = "")
+    cat(
+      sum(x$copied), " of ", nrow(x), " files copied to ", unique(dirname(x$dest)), "\n", sep = ""
+    )
     shown <- data.frame(file = basename(x$dest), copied = x$copied)
   }
   print(shown, ...)

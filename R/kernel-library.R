@@ -48,7 +48,8 @@ packaged_path <- function(relative_path, package, is_folder, arg) {
   if (!nzchar(path) || dir.exists(path) != is_folder) {
     abort_kiln(
       "file", "The package ", package, " has no ", if (is_folder) "folder" else "file", " 'cl/",
-      relative_path, "'.", hint = if (!nzchar(system.file(package = package))) "It is not installed."
+      relative_path, "'.",
+      hint = if (!nzchar(system.file(package = package))) "It is not installed."
     )
   }
   path
@@ -65,9 +66,9 @@ noting_emptiness <- function(source, path) {
 
 #' Load kernel sources
 #'
-#' A kernel library is a folder of `.cl` files. `load_kernel_library()` joins all of one so that each
-#' file follows those that it depends on, and `load_library_for_kernel()` joins only those that a
-#' kernel needs. These are the functions of the package opencltools, and need no GPU.
+#' A kernel library is a folder of `.cl` files. `load_kernel_library()` joins all of one so that
+#' each file follows those that it depends on, and `load_library_for_kernel()` joins only those that
+#' a kernel needs. These are the functions of the package opencltools, and need no GPU.
 #' @section Tags:
 #' A tag is a line such as `// @depends: a, b`. The colon is optional, and repeats are merged. A
 #' file's stem is its name without `.cl`.

@@ -24,12 +24,12 @@
 #' | `pois` | `lambda` |
 #' @section Other functions:
 #' `gammafn`, `lgammafn`, `lgamma1p`, `digamma`, `trigamma`, `psigamma`, `beta`, `lbeta`, `log1pmx`,
-#' `log1pexp`, `log1mexp`, `logspace_add`, `logspace_sub`, `stirlerr` and `bd0`. The incomplete gamma
-#' and beta functions are `pgamma` and `pbeta`.
+#' `log1pexp`, `log1mexp`, `logspace_add`, `logspace_sub`, `stirlerr` and `bd0`. The incomplete
+#' gamma and beta functions are `pgamma` and `pbeta`.
 #' @section Random numbers:
 #' `random_stream stream = start_stream(seed, i)` starts work item `i`'s stream, from which
-#' `unif_rand(&stream)`, `norm_rand()`, `exp_rand()` and the `r*` functions draw. A draw depends only
-#' on the seed, `i` and the draws before it. The numbers are not those of R's generator.
+#' `unif_rand(&stream)`, `norm_rand()`, `exp_rand()` and the `r*` functions draw. A draw depends
+#' only on the seed, `i` and the draws before it. The numbers are not those of R's generator.
 #' @section Accuracy:
 #' The tests require R's values to 1e-12 relative, and to 1e-10 for quantiles and for tails below
 #' 1e-20. A log density between -1 and 1 has that error absolutely. Where R 4.2's `qt()`, `qf()` and

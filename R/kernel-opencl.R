@@ -69,8 +69,8 @@ select_opencl_device <- function() {
 #'
 #' `opencl_device_info()` picks a device for kernels in double precision: the first, GPUs before
 #' others, that has `cl_khr_fp64` and runs a small such kernel. The environment variables
-#' `NMATHOPENCL_PLATFORM_INDEX` and `NMATHOPENCL_DEVICE_INDEX`, from 0, narrow the choice. It is kept
-#' until `opencl_reset_device_selection()`. Pass its `device` to [kiln_kernel()].
+#' `NMATHOPENCL_PLATFORM_INDEX` and `NMATHOPENCL_DEVICE_INDEX`, from 0, narrow the choice. It is
+#' kept until `opencl_reset_device_selection()`. Pass its `device` to [kiln_kernel()].
 #' @param force Whether to choose again.
 #' @param details Whether to add all devices, as the data frame `candidates`.
 #' @param lib_dirs Folders to put first on the search path for libraries. The check then runs in a

@@ -1,6 +1,8 @@
 check_folders <- function(dirs, separator = .Platform$path.sep, arg = deparse(substitute(dirs))) {
   if (!is.character(dirs) || anyNA(dirs) || any(grepl(paste0("^$|[\r\n", separator, "]"), dirs))) {
-    abort_must_be(arg, paste0("folders with no `", separator, "` or line break in their names"), dirs)
+    abort_must_be(
+      arg, paste0("folders with no `", separator, "` or line break in their names"), dirs
+    )
   }
   unique(path.expand(dirs))
 }
@@ -14,12 +16,15 @@ add_to_shell_variable <- function(variable, dirs) {
   )
   path <- file.path(Sys.getenv("HOME", path.expand("~")), ".bashrc")
   before <- if (file.exists(path)) file_bytes(path) else raw()
-  lines <- setdiff(enc2utf8(lines), if (file.exists(path)) trimws(strsplit(read_source(path), "\n")[[1L]]))
+  present <- if (file.exists(path)) trimws(strsplit(read_source(path), "\n")[[1L]])
+  lines <- setdiff(enc2utf8(lines), present)
   if (length(lines) > 0L) {
     is_open <- length(before) > 0L && before[length(before)] != charToRaw("\n")
     added <- paste0(c(if (is_open) "", lines), "\n", collapse = "")
     write_together(stats::setNames(list(c(before, charToRaw(added))), path))
-    message("Added to ", variable, " in '", path, "'. It holds for new shells, and R started there.")
+    message(
+      "Added to ", variable, " in '", path, "'. It holds for new shells, and R started there."
+    )
   }
   invisible()
 }
@@ -29,7 +34,8 @@ add_to_shell_variable <- function(variable, dirs) {
 windows_path_script <- paste(
   "$key = [Microsoft.Win32.Registry]::CurrentUser.CreateSubKey('Environment');",
   "$all = @($key.GetValue('Path', '', 'DoNotExpandEnvironmentNames').Split(';') -ne '');",
-  "foreach ($dir in $env:KILN_FOLDERS.Split(';')) { if ($all -notcontains $dir) { $all += $dir } };",
+  "foreach ($dir in $env:KILN_FOLDERS.Split(';')) {",
+  "if ($all -notcontains $dir) { $all += $dir } };",
   "$key.SetValue('Path', ($all -join ';'), 'ExpandString')"
 )
 
@@ -57,7 +63,9 @@ add_to_path_windows <- function(dirs) {
   dirs <- chartr("/", "\\", check_folders(dirs, ";"))
   shell <- Sys.which("powershell")
   if (!nzchar(shell)) {
-    abort_kiln("argument", "PowerShell was not found.", hint = "On Linux, use `add_to_path_linux()`.")
+    abort_kiln(
+      "argument", "PowerShell was not found.", hint = "On Linux, use `add_to_path_linux()`."
+    )
   }
   if (length(dirs) > 0L) {
     Sys.setenv(KILN_FOLDERS = paste(dirs, collapse = ";"))

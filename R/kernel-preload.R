@@ -12,7 +12,10 @@ checked_manifest <- function(manifest, what, kind) {
   }
   kinds <- tolower(entries$kind)
   if (!all(kinds %in% c("file", "library"))) {
-    refuse("the kinds \"file\" and \"library\", not ", format_names(setdiff(kinds, c("file", "library")), "\""))
+    refuse(
+      "the kinds \"file\" and \"library\", not ",
+      format_names(setdiff(kinds, c("file", "library")), "\"")
+    )
   }
   paths <- entries$rel_path
   outside <- is.na(paths) | grepl("^$|^[/\\\\~]|^.:|(^|[/\\\\])[.][.]($|[/\\\\])|[\t\r\n\"]", paths)
@@ -25,7 +28,7 @@ checked_manifest <- function(manifest, what, kind) {
 
 read_manifest_table <- function(path) {
   lines <- strsplit(read_source(path), "\n", fixed = TRUE)[[1L]]
-  cells <- strsplit(lines[!grepl("^\\s*(#|$)", lines)], "\t", fixed = TRUE)
+  cells <- strsplit(lines[!grepl("^\\s*(#[^\t]*)?$", lines)], "\t", fixed = TRUE)
   cells <- lapply(cells, function(row) gsub("^\"|\"$", "", trimws(row)))
   places <- match(manifest_columns, tolower(unlist(cells[1L])))
   if (anyNA(places)) {
@@ -34,8 +37,14 @@ read_manifest_table <- function(path) {
       ", between tabs."
     )
   }
+  is_long <- vapply(cells, function(row) any(nzchar(row[-seq_along(cells[[1L]])])), NA)
+  if (any(is_long)) {
+    abort_kiln("file", "Row ", which.max(is_long) - 1L, " of '", path, "' has too many cells.")
+  }
   columns <- lapply(places, function(place) vapply(cells[-1L], `[`, "", place))
-  checked_manifest(as.data.frame(columns, col.names = manifest_columns), paste0("'", path, "'"), "file")
+  checked_manifest(
+    as.data.frame(columns, col.names = manifest_columns), paste0("'", path, "'"), "file"
+  )
 }
 
 manifest_location <- function(manifest_relative_path, source_package, manifest_path) {

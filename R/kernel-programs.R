@@ -77,8 +77,8 @@ abort_no_metal <- function() {
 #' @param ptx_file,metallib_file Where to write the compiled program, if anywhere.
 #' @param build_options,nvcc_flags,xcrun_flags,fast_math,language_version For the compiler. CUDA's
 #'   go to NVRTC, which knows `nvcc`'s flags for device code.
-#' @param use_default_stream Either value gives the same: a context has its own stream, and each call
-#'   waits for its result.
+#' @param use_default_stream Either value gives the same: a context has its own stream, and each
+#'   call waits for its result.
 #' @param context,context_ptr A context. Contexts, programs and kernels do not survive saving.
 #' @param program A program made in that context.
 #' @param kernel_names The kernels to find.

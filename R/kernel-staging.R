@@ -78,7 +78,9 @@ stage_kernel_dependency_sort <- function(library_dir, output_dir, overwrite = FA
   earlier <- staged_before(output_dir)
   foreign <- Filter(file.exists, setdiff(names(contents), earlier))
   if (length(foreign) > 0L) {
-    abort_kiln("file", "Staging would replace ", format_names(foreign, "'"), ", which it did not write.")
+    abort_kiln(
+      "file", "Staging would replace ", format_names(foreign, "'"), ", which it did not write."
+    )
   }
   lapply(folders, dir.create, showWarnings = FALSE, recursive = TRUE)
   write_together(contents)

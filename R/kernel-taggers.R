@@ -7,7 +7,7 @@ opencl_builtins <- c(
   "async_work_group_copy", "async_work_group_strided_copy", "wait_group_events"
 )
 
-# `tags` has for each file a named character vector, or NULL to leave it. Gives whether each changes.
+# `tags` has for each file a named character vector, or NULL to leave it. Says which change.
 write_tags <- function(paths, tags, dry_run) {
   contents <- Map(function(path, own) {
     unless_null(own, cpp_with_tags(native_path(path), names(own), unname(own)))
@@ -93,7 +93,9 @@ attach_kernel_call_tags <- function(kernel_paths, library_dir, library_tag,
       commas(intersect(calls, opencl_builtins))
     )
     tags <- c(commas(union(had[["library_deps"]], lib)), shown[1:2], sub("^$", "(none)", shown[3L]))
-    list(shown = shown, tags = stats::setNames(tags, c("library_deps", own, "calls_opencl_builtin")))
+    list(
+      shown = shown, tags = stats::setNames(tags, c("library_deps", own, "calls_opencl_builtin"))
+    )
   })
   tags <- lapply(found, `[[`, "tags")
   shown <- function(i) vapply(found, function(each) each$shown[[i]], "")
@@ -129,7 +131,9 @@ attach_kernel_dependency_tags <- function(library_dir, dry_run = FALSE) {
   check_flag(dry_run)
   files <- read_library(library_dir)
   result <- c(
-    list(ok = !nzchar(files$problem), message = files$problem, library_dir = full_path(library_dir)),
+    list(
+      ok = !nzchar(files$problem), message = files$problem, library_dir = full_path(library_dir)
+    ),
     sort_tables(files)
   )
   if (result$ok) {

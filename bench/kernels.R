@@ -85,7 +85,9 @@ parts$sort <- function() {
     for (i in seq_len(n)) {
       needs <- if (i > 1) stems[c(i - 1, sample.int(i - 1, min(3, i - 1)))]
       writeLines(
-        c(paste("// @depends:", toString(needs)), paste("// is", stems[i]), rep(strrep("x", 60), 30)),
+        c(
+          paste("// @depends:", toString(needs)), paste("// is", stems[i]), rep(strrep("x", 60), 30)
+        ),
         file.path(folder, paste0(stems[i], ".cl"))
       )
     }

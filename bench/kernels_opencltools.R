@@ -15,7 +15,10 @@ for (folder in list.dirs(root, recursive = FALSE)) {
       ours$load_order[unlist(needs)] < ours$load_order[rep(names(needs), lengths(needs))]
     )
   }
-  cat(basename(folder), ": ", if (is.null(ours)) "neither sorts it" else "the same sets", "\n", sep = "")
+  cat(
+    basename(folder), ": ", if (is.null(ours)) "neither sorts it" else "the same sets", "\n",
+    sep = ""
+  )
 }
 
 # Each reads the tags, index and manifest that the other wrote.
@@ -23,7 +26,9 @@ for (order in list(c("kiln", "opencltools"), c("opencltools", "kiln"))) {
   writer <- asNamespace(order[1])
   reader <- asNamespace(order[2])
   dir.create(copy <- tempfile())
-  file.copy(file.path(root, c("ex_glmbayes_nmath", "ex_glmbayes_draft_src")), copy, recursive = TRUE)
+  file.copy(
+    file.path(root, c("ex_glmbayes_nmath", "ex_glmbayes_draft_src")), copy, recursive = TRUE
+  )
   library <- file.path(copy, "ex_glmbayes_nmath")
   kernels <- dir(file.path(copy, "ex_glmbayes_draft_src"), "cl$", full.names = TRUE)
   invisible(capture.output(suppressMessages({

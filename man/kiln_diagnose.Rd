@@ -36,7 +36,8 @@ or \code{"unknown"}), and for \code{nvidia}, \code{amd} and \code{intel}, whethe
 \item \code{gpu_names()}: all those names.
 \item \code{detect_or_install_gpu_drivers()}: under \code{drivers}, whether each maker's is \code{installed}, with
 \code{issues} and \code{actions}.
-\item \code{detect_compute_runtimes()}: under \code{runtimes}, each maker's CUDA and OpenCL, with their folders.
+\item \code{detect_compute_runtimes()}: under \code{runtimes}, each maker's CUDA and OpenCL, with their
+folders.
 \item \code{check_runtime_env()}: under \code{diagnostics}, which of those folders the search paths have.
 \item \code{kiln_diagnose()}: invisibly, the four lists as \code{environment_info}, \code{driver_status},
 \code{runtime_status} and \code{env_diag}, with the logicals \code{opencl_runtime_probe} and \code{opencl_enabled}.

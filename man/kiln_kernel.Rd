@@ -60,13 +60,14 @@ bytes.
 \item In \strong{GLSL}, the parameters are the buffers in order of binding, each with one member, and then
 the push constants.
 \item \code{.global} counts work items along 1 to 3 axes, and is by default the first output's length.
-\code{.local} is the size of a work group. CUDA and GLSL round \code{.global} up to whole groups, so their
-kernels must check their index.
+\code{.local} is the size of a work group. CUDA and GLSL round \code{.global} up to whole groups, so
+their kernels must check their index.
 }
 
 The result is a named list of the outputs, each in the shape that it was given. If any argument
 is a tensor, \code{float} and \code{double} outputs are tensors on the device, and the call does not wait
-for them. Integer arrays always pass through the host. A \code{long} output is a double unless it came as \code{integer64}.
+for them. Integer arrays always pass through the host. A \code{long} output is a double unless it came
+as \code{integer64}.
 }
 
 \section{Gradients}{

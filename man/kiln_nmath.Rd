@@ -32,15 +32,15 @@ and \verb{r*(&stream, ...)}.\tabular{ll}{
 \section{Other functions}{
 
 \code{gammafn}, \code{lgammafn}, \code{lgamma1p}, \code{digamma}, \code{trigamma}, \code{psigamma}, \code{beta}, \code{lbeta}, \code{log1pmx},
-\code{log1pexp}, \code{log1mexp}, \code{logspace_add}, \code{logspace_sub}, \code{stirlerr} and \code{bd0}. The incomplete gamma
-and beta functions are \code{pgamma} and \code{pbeta}.
+\code{log1pexp}, \code{log1mexp}, \code{logspace_add}, \code{logspace_sub}, \code{stirlerr} and \code{bd0}. The incomplete
+gamma and beta functions are \code{pgamma} and \code{pbeta}.
 }
 
 \section{Random numbers}{
 
 \verb{random_stream stream = start_stream(seed, i)} starts work item \code{i}'s stream, from which
-\verb{unif_rand(&stream)}, \code{norm_rand()}, \code{exp_rand()} and the \verb{r*} functions draw. A draw depends only
-on the seed, \code{i} and the draws before it. The numbers are not those of R's generator.
+\verb{unif_rand(&stream)}, \code{norm_rand()}, \code{exp_rand()} and the \verb{r*} functions draw. A draw depends
+only on the seed, \code{i} and the draws before it. The numbers are not those of R's generator.
 }
 
 \section{Accuracy}{

@@ -57,9 +57,9 @@ One string. That of \code{load_library_for_kernel()} has the class
 \code{nmathopencl_concatenated_lib} and the attributes \code{stems_requested} and \code{stems_loaded}.
 }
 \description{
-A kernel library is a folder of \code{.cl} files. \code{load_kernel_library()} joins all of one so that each
-file follows those that it depends on, and \code{load_library_for_kernel()} joins only those that a
-kernel needs. These are the functions of the package opencltools, and need no GPU.
+A kernel library is a folder of \code{.cl} files. \code{load_kernel_library()} joins all of one so that
+each file follows those that it depends on, and \code{load_library_for_kernel()} joins only those that
+a kernel needs. These are the functions of the package opencltools, and need no GPU.
 }
 \section{Tags}{
 

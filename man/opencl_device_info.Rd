@@ -42,8 +42,8 @@ and versions, \code{extension_cl_khr_fp64}, \code{probe_fp64_ok} and the \code{s
 \description{
 \code{opencl_device_info()} picks a device for kernels in double precision: the first, GPUs before
 others, that has \code{cl_khr_fp64} and runs a small such kernel. The environment variables
-\code{NMATHOPENCL_PLATFORM_INDEX} and \code{NMATHOPENCL_DEVICE_INDEX}, from 0, narrow the choice. It is kept
-until \code{opencl_reset_device_selection()}. Pass its \code{device} to \code{\link[=kiln_kernel]{kiln_kernel()}}.
+\code{NMATHOPENCL_PLATFORM_INDEX} and \code{NMATHOPENCL_DEVICE_INDEX}, from 0, narrow the choice. It is
+kept until \code{opencl_reset_device_selection()}. Pass its \code{device} to \code{\link[=kiln_kernel]{kiln_kernel()}}.
 }
 \examples{
 has_opencl()

@@ -99,7 +99,8 @@ the first is passed by value.}
 
 \item{problem_dims}{The work items along 1 to 3 axes.}
 
-\item{group_dims}{The size of a work group along each axis, or \code{NULL} to have it chosen.}
+\item{group_dims}{The size of a work group along each axis, or \code{NULL} to have it chosen.
+\code{problem_dims} is rounded up to whole groups, so the kernel must check its index.}
 
 \item{workers_per}{If it is chosen, the most work items in a group.}
 
@@ -117,8 +118,8 @@ go to NVRTC, which knows \code{nvcc}'s flags for device code.}
 
 \item{kernel_names}{The kernels to find.}
 
-\item{use_default_stream}{Either value gives the same: a context has its own stream, and each call
-waits for its result.}
+\item{use_default_stream}{Either value gives the same: a context has its own stream, and each
+call waits for its result.}
 
 \item{ptx_file, metallib_file}{Where to write the compiled program, if anywhere.}
 }

@@ -26,14 +26,15 @@ Invisibly, the files that were written. \code{opencltoolsLdFlags()} writes the f
 }
 \description{
 For a package whose own C or C++ calls OpenCL. These write \code{configure} and \code{configure.win}, which
-always succeed. They copy \code{src/Makevars.in}, if any, to \code{src/Makevars}, and add \code{-DUSE_OPENCL} and
-the library if a small program compiles and links. \code{OPENCL_HOME} names an SDK's folder, and
+always succeed. They copy \code{src/Makevars.in}, if any, to \code{src/Makevars}, and add \code{-DUSE_OPENCL}
+and the library if a small program compiles and links. \code{OPENCL_HOME} names an SDK's folder, and
 \code{USE_OPENCL=no} turns the search off. Keep the generated \code{src/Makevars} out of version control.
 \code{port_to_opencl_configure()} is for a package that has a \code{src/Makevars} already.
 }
 \details{
-A package that runs its kernels through kiln needs neither. It includes \code{kiln_kernels.h} and calls
-\code{kiln_get_kernels()}, or links with \code{opencltoolsLdFlags()} and calls \code{kiln_kernels_linked()}.
+A package that runs its kernels through kiln needs neither. It includes \code{kiln_kernels.h} and
+calls \code{kiln_get_kernels()}, or links with \code{opencltoolsLdFlags()} and calls
+\code{kiln_kernels_linked()}.
 }
 \examples{
 dir.create(package <- tempfile())

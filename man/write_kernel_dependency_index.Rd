@@ -59,8 +59,8 @@ Invisibly, the index: a list with \code{version}, \code{generated_at}, \code{lib
 }
 \description{
 \code{write_kernel_dependency_index()} writes a library's order and dependencies as an RDS file and a
-\code{.tsv} twin, in the format of the package opencltools. \code{extract_library_subset()} copies the files
-that some kernels need, with an index of just those.
+\code{.tsv} twin, in the format of the package opencltools. \code{extract_library_subset()} copies the
+files that some kernels need, with an index of just those.
 }
 \examples{
 nmath <- system.file("cl", "nmath", package = "kiln")

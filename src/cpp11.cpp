@@ -114,17 +114,17 @@ extern "C" SEXP _kiln_cpp_survey(SEXP framework) {
   END_CPP11
 }
 // entry_kernels.cpp
-std::string cpp_kernel_language(std::string source);
+std::string cpp_kernel_language(const std::string& source);
 extern "C" SEXP _kiln_cpp_kernel_language(SEXP source) {
   BEGIN_CPP11
-    return cpp11::as_sexp(cpp_kernel_language(cpp11::as_cpp<cpp11::decay_t<std::string>>(source)));
+    return cpp11::as_sexp(cpp_kernel_language(cpp11::as_cpp<cpp11::decay_t<const std::string&>>(source)));
   END_CPP11
 }
 // entry_kernels.cpp
-std::string cpp_join_sources(std::vector<std::string> names, std::vector<std::string> sources, std::string language);
+std::string cpp_join_sources(std::vector<std::string> names, std::vector<std::string> sources, const std::string& language);
 extern "C" SEXP _kiln_cpp_join_sources(SEXP names, SEXP sources, SEXP language) {
   BEGIN_CPP11
-    return cpp11::as_sexp(cpp_join_sources(cpp11::as_cpp<cpp11::decay_t<std::vector<std::string>>>(names), cpp11::as_cpp<cpp11::decay_t<std::vector<std::string>>>(sources), cpp11::as_cpp<cpp11::decay_t<std::string>>(language)));
+    return cpp11::as_sexp(cpp_join_sources(cpp11::as_cpp<cpp11::decay_t<std::vector<std::string>>>(names), cpp11::as_cpp<cpp11::decay_t<std::vector<std::string>>>(sources), cpp11::as_cpp<cpp11::decay_t<const std::string&>>(language)));
   END_CPP11
 }
 // entry_kernels.cpp
@@ -184,17 +184,17 @@ extern "C" SEXP _kiln_cpp_read_source(SEXP path) {
   END_CPP11
 }
 // entry_libraries.cpp
-SEXP cpp_source_tags(std::string source);
+SEXP cpp_source_tags(const std::string& source);
 extern "C" SEXP _kiln_cpp_source_tags(SEXP source) {
   BEGIN_CPP11
-    return cpp11::as_sexp(cpp_source_tags(cpp11::as_cpp<cpp11::decay_t<std::string>>(source)));
+    return cpp11::as_sexp(cpp_source_tags(cpp11::as_cpp<cpp11::decay_t<const std::string&>>(source)));
   END_CPP11
 }
 // entry_libraries.cpp
-std::vector<std::string> cpp_source_calls(std::string source);
+std::vector<std::string> cpp_source_calls(const std::string& source);
 extern "C" SEXP _kiln_cpp_source_calls(SEXP source) {
   BEGIN_CPP11
-    return cpp11::as_sexp(cpp_source_calls(cpp11::as_cpp<cpp11::decay_t<std::string>>(source)));
+    return cpp11::as_sexp(cpp_source_calls(cpp11::as_cpp<cpp11::decay_t<const std::string&>>(source)));
   END_CPP11
 }
 // entry_libraries.cpp
@@ -233,10 +233,10 @@ extern "C" SEXP _kiln_cpp_library_providers(SEXP handle, SEXP symbols, SEXP clos
   END_CPP11
 }
 // entry_libraries.cpp
-std::vector<std::string> cpp_source_kernels(std::string source);
+std::vector<std::string> cpp_source_kernels(const std::string& source);
 extern "C" SEXP _kiln_cpp_source_kernels(SEXP source) {
   BEGIN_CPP11
-    return cpp11::as_sexp(cpp_source_kernels(cpp11::as_cpp<cpp11::decay_t<std::string>>(source)));
+    return cpp11::as_sexp(cpp_source_kernels(cpp11::as_cpp<cpp11::decay_t<const std::string&>>(source)));
   END_CPP11
 }
 // entry_models.cpp

@@ -204,13 +204,13 @@ cpp11::list cuda_details(int index, Index bytes) {
   });
 }
 
-[[cpp11::register]] std::string cpp_kernel_language(std::string source) {
+[[cpp11::register]] std::string cpp_kernel_language(const std::string& source) {
   return language_names.at(static_cast<int>(kernels::language_of(source)));
 }
 
 [[cpp11::register]] std::string cpp_join_sources(std::vector<std::string> names,
                                                  std::vector<std::string> sources,
-                                                 std::string language) {
+                                                 const std::string& language) {
   std::vector<kernels::Piece> pieces;
   pieces.reserve(names.size());
   for (int i = 0; i < count(names); ++i) pieces.push_back({names[i], sources.at(i)});

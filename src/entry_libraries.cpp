@@ -19,8 +19,8 @@ SEXP strings_of(const kernels::Names& names) {
 }
 
 template <class Make>
-cpp11::sexp list_of(int length, const Make& make) {
-  const cpp11::sexp list = cpp11::safe[Rf_allocVector](VECSXP, length);
+cpp11::sexp library_column(int length, const Make& make) {
+  cpp11::sexp list = cpp11::safe[Rf_allocVector](VECSXP, length);
   for (int i = 0; i < length; ++i) SET_VECTOR_ELT(list, i, make(i));
   return list;
 }
@@ -53,14 +53,14 @@ SEXP stems_of(const kernels::Library& library, const std::vector<int>& files) {
 }
 
 // Tag names are in lower case.
-[[cpp11::register]] SEXP cpp_source_tags(std::string source) {
+[[cpp11::register]] SEXP cpp_source_tags(const std::string& source) {
   cpp11::writable::list tags;
   for (const auto& [name, values] : kernels::tags_of(source))
     tags.push_back(cpp11::named_arg(name.c_str()) = cpp11::sexp(strings_of(values)));
   return tags;
 }
 
-[[cpp11::register]] std::vector<std::string> cpp_source_calls(std::string source) {
+[[cpp11::register]] std::vector<std::string> cpp_source_calls(const std::string& source) {
   const std::set<std::string> called = kernels::functions_in(source).called;
   return {called.begin(), called.end()};
 }
@@ -106,10 +106,12 @@ SEXP stems_of(const kernels::Library& library, const std::vector<int>& files) {
              column([](const kernels::Shard& shard) { return kernels::name_from(shard.path); }),
          "source"_nm = column([](const kernels::Shard& shard) { return shard.source; }),
          "pass"_nm = passes,
-         "depends"_nm =
-             list_of(count(all), [&](int i) { return stems_of(*library, shards[i].depends); }),
-         "missing"_nm = list_of(count(all), [&](int i) { return strings_of(shards[i].missing); }),
-         "cycles"_nm = list_of(count(cycles), [&](int i) { return stems_of(*library, cycles[i]); }),
+         "depends"_nm = library_column(
+             count(all), [&](int i) { return stems_of(*library, shards[i].depends); }),
+         "missing"_nm =
+             library_column(count(all), [&](int i) { return strings_of(shards[i].missing); }),
+         "cycles"_nm =
+             library_column(count(cycles), [&](int i) { return stems_of(*library, cycles[i]); }),
          "problem"_nm = library->problem()});
   });
 }
@@ -118,7 +120,7 @@ SEXP stems_of(const kernels::Library& library, const std::vector<int>& files) {
 [[cpp11::register]] SEXP cpp_library_tag(SEXP handle, std::string name) {
   return r::guarded([&]() -> SEXP {
     const std::vector<kernels::Shard>& shards = library_in(handle).shards();
-    return list_of(count(shards), [&](int i) { return strings_of(shards[i].tag(name)); });
+    return library_column(count(shards), [&](int i) { return strings_of(shards[i].tag(name)); });
   });
 }
 
@@ -126,7 +128,7 @@ SEXP stems_of(const kernels::Library& library, const std::vector<int>& files) {
 [[cpp11::register]] SEXP cpp_library_closures(SEXP handle) {
   return r::guarded([&]() -> SEXP {
     const kernels::Library& library = library_in(handle);
-    return list_of(count(library.shards()), [&](int i) {
+    return library_column(count(library.shards()), [&](int i) {
       return stems_of(library, library.closure(library.shards()[i].depends));
     });
   });
@@ -151,7 +153,7 @@ SEXP stems_of(const kernels::Library& library, const std::vector<int>& files) {
   });
 }
 
-[[cpp11::register]] std::vector<std::string> cpp_source_kernels(std::string source) {
+[[cpp11::register]] std::vector<std::string> cpp_source_kernels(const std::string& source) {
   std::vector<std::string> names;
   for (const auto& kernel : kernels::outline_of(source, kernels::language_of(source)).kernels) {
     if (kernel.has_body) names.push_back(kernel.name);

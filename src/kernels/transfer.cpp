@@ -67,7 +67,7 @@ Index convert_in(const void* source, void* target, Index length) {
     if constexpr (std::is_floating_point_v<To>) {
       to = is_missing(x) ? static_cast<To>(std::nan("1954")) : static_cast<To>(x);
     } else if constexpr (std::is_floating_point_v<From>) {
-      const double beyond = 2 * static_cast<double>(Limits::max() / 2 + 1);
+      const double beyond = 2 * static_cast<double>((Limits::max() >> 1) + 1);
       if (!(x >= static_cast<double>(Limits::min()) && x < beyond)) return i;
       to = static_cast<To>(x);
       if (static_cast<From>(to) != x) return i;

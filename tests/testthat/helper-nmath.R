@@ -72,7 +72,9 @@ nmath_in_r <- function(name, cases) {
     )
     flags <- list(lower.tail = part$lower[1L], log.p = part$logged[1L])
     if (startsWith(name, "d")) flags <- list(log = part$logged[1L])
-    found[rows] <- suppressWarnings(do.call(sub("_mu", "", name), c(list(part$x), parameters, flags)))
+    found[rows] <- suppressWarnings(
+      do.call(sub("_mu", "", name), c(list(part$x), parameters, flags))
+    )
   }
   found
 }
@@ -97,7 +99,7 @@ nmath_cases <- function(name, points = 12L) {
   cases$x[cases$logged] <- log(cases$x[cases$logged])
   if (!startsWith(name, "q")) {
     cases$x <- nmath_in_r(paste0("q", family), cases)
-    cases <- rbind(cases, transform(cases, lower = !lower))
+    cases <- rbind(cases, replace(cases, "lower", list(!cases$lower)))
     cases <- cases[is.finite(cases$x) & (cases$x == 0 | abs(cases$x) > 1e-290), ]
   }
   cases
@@ -128,7 +130,8 @@ nmath_excess <- function(evaluate, name, points = 12L) {
     error <- pmin(error, abs(back - log(cases$tail)) * 100)
     error[abs(found) > 1e290 | abs(found) < 1e-290] <- 0
   }
-  error / ifelse(startsWith(name, "q") | (cases$tail %||% rep(1, nrow(cases))) < 1e-20, 1e-10, 1e-12)
+  is_far <- (cases$tail %||% 1) < 1e-20
+  error / ifelse(startsWith(name, "q") | is_far, 1e-10, 1e-12)
 }
 
 # Limits at which R 4.2 gives NaN or a value that is no limit, and the library gives the limit.

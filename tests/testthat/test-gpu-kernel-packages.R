@@ -24,7 +24,8 @@ test_that("a package from each configure helper installs with and without OpenCL
   code <- c(
     "#include <Rinternals.h>", "#ifndef BASE", "#define BASE 0", "#endif",
     "#ifdef USE_OPENCL", "#define CL_TARGET_OPENCL_VERSION 120", "#include <CL/cl.h>", "#endif",
-    "SEXP run(void) { unsigned n = 0;", "#ifdef USE_OPENCL", "clGetPlatformIDs(0, 0, &n);", "#endif",
+    "SEXP run(void) { unsigned n = 0;", "#ifdef USE_OPENCL", "clGetPlatformIDs(0, 0, &n);",
+    "#endif",
     "return Rf_ScalarInteger(BASE + (n > 0)); }"
   )
   # The compiler finds this header first, and so can't use the real one.
@@ -65,7 +66,9 @@ SEXP run(SEXP file, SEXP folder) {
 }'
   makevars <- "PKG_LIBS = $(shell \"$(R_HOME)/bin/Rscript\" -e 'kiln::opencltoolsLdFlags()')\n"
   paths <- system.file("cl", c("src/dnorm_kernel.cl", "nmath"), package = "kiln")
-  found <- run_package(code, identity, files = list("src/Makevars" = makevars), arguments = as.list(paths))
+  found <- run_package(
+    code, identity, files = list("src/Makevars" = makevars), arguments = as.list(paths)
+  )
   expect_equal(found[[1]], dnorm(1:3, 0, 2), tolerance = 1e-14)
   expect_match(found[[2]], "takes 5 arguments, not 4")
 })

@@ -97,7 +97,8 @@ test_that("local memory is shared by a work group", {
   is_cuda <- framework == "cuda"
   total <- build(c(
     "__kernel void total(__global double* sums, __global const double* x",
-    if (is_cuda) ") { extern __shared__ double shared_memory[];" else ", __local double* shared_memory) {",
+    if (is_cuda) ") { extern __shared__ double shared_memory[];",
+    if (!is_cuda) ", __local double* shared_memory) {",
     "int i = get_local_id(0); shared_memory[i] = x[get_global_id(0)];",
     "barrier(CLK_LOCAL_MEM_FENCE);",
     "if (i == 0) for (int j = 0; j < 8; ++j) sums[get_group_id(0)] += shared_memory[j]; }"
@@ -131,9 +132,12 @@ __kernel void paired(__global pair* p) {}"
 
 test_that("compile errors name the file and line, in the kernel or in a library", {
   skip_if(is_emulated, "the emulator keeps no log")
-  kernel <- in_language("// é\r\n__kernel void k(__global double* x) {\r\n x[0] = twice(nope);\r\n}", device)
+  kernel <- in_language(
+    "// é\r\n__kernel void k(__global double* x) {\r\n x[0] = twice(nope);\r\n}", device
+  )
   folder <- local_files(list(
-    "my kernel.txt" = paste0("\ufeff", kernel), "lib/a.cl" = "double twice(double x) { return 2 * x; }",
+    "my kernel.txt" = paste0("\ufeff", kernel),
+    "lib/a.cl" = "double twice(double x) { return 2 * x; }",
     "bad/b.cl" = "\n\n\n\nint oops = ;"
   ))
   file <- file.path(folder, "my kernel.txt")
@@ -209,14 +213,18 @@ test_that("ardea's calls multiply matrices, and check what they are given", {
   expect_identical(run(types, given), c(a %*% b))
   expect_identical(run(types, given, c(4, 8, 1)), c(a %*% b))
   expect_identical(run(types, given, workers_per = 5), c(a %*% b))
-  one <- simple_wrapper(framework, context, kernels$scale, c(types[c(1, 1, 1)], "int"), list(0, 2, 3, 1), 1)
+  one <- simple_wrapper(
+    framework, context, kernels$scale, c(types[c(1, 1, 1)], "int"), list(0, 2, 3, 1), 1
+  )
   expect_identical(one, 6)
   expect_refusal(run(types[-6], given[-6]), "argument", "not 5: `B`")
   expect_refusal(run(replace(types, 3, "int"), given), "type", "`K` .* needs \"long\"")
   expect_refusal(run(replace(types, 3, "lng"), given), "argument", "arg_types.3")
   expect_refusal(run(types, given, c(2^20, 1, 1)), "argument", "`group_dims`")
   expect_refusal(run(types, given, NULL, 0), "argument", "`workers_per`")
-  expect_refusal(run(types, given, on = step("make_context")(device)), "argument", "another context")
+  expect_refusal(
+    run(types, given, on = step("make_context")(device)), "argument", "another context"
+  )
   expect_refusal(run(types, given, on = unserialize(serialize(context, NULL))), "argument", "stale")
   expect_refusal(run(types, given, on = compiled), "argument", "must be a kernel context")
 })
@@ -243,7 +251,8 @@ test_that("a fault ends users' contexts, and leaves the engine's tensors", {
   skip_if_not(is_emulated, "only the emulator faults safely")
   x <- ag_tensor(1:3, device = device)
   context <- cuda_make_context(device)
-  expect_refusal(build("__kernel void bad(__global int* x) { __trap(); }")(0), "device", "`bad` faulted")
+  bad <- build("__kernel void bad(__global int* x) { __trap(); }")
+  expect_refusal(bad(0), "device", "`bad` faulted")
   expect_refusal(cuda_make_program(file, context), "device", "`context` is stale")
   expect_identical(as.numeric(x), c(1, 2, 3))
   expect_identical(scale(0, 2, 3, 1)$y, 6)

@@ -40,8 +40,12 @@ test_that("shared memory, vectors and fixed arrays work", {
 })
 
 test_that("errors name the line, and what can't be passed", {
-  expect_refusal(shader("", "void main() { nope(); }", library = "\n\n\n\n"), "argument", "source:4")
-  expect_refusal(shader("layout(binding = 0) uniform U { int a; }; void main() {}"), "type", "uniform")
+  expect_refusal(
+    shader("", "void main() { nope(); }", library = "\n\n\n\n"), "argument", "source:4"
+  )
+  expect_refusal(
+    shader("layout(binding = 0) uniform U { int a; }; void main() {}"), "type", "uniform"
+  )
   expect_refusal(
     shader("layout(binding = 0, std140) buffer B { float b[]; }; void main() {}"), "type", "std430"
   )

@@ -1,4 +1,4 @@
-# A driver that starts here would stop later tests' forks from using the emulator, so these run apart.
+# Drivers start in other processes, so that later tests can still fork.
 test_that("the diagnostics agree with the list of devices", {
   found <- callr::r(function() {
     library(kiln)
@@ -18,9 +18,13 @@ test_that("the diagnostics agree with the list of devices", {
     "opencl_enabled"
   ))
   usable <- with(found$devices, any(grepl("opencl:", paste(device, also)) & usable))
-  expect_identical(c(found$exist, found$report$opencl_runtime_probe, found$elsewhere), rep(usable, 3))
+  expect_identical(
+    c(found$exist, found$report$opencl_runtime_probe, found$elsewhere), rep(usable, 3)
+  )
   expect_match(found$text, if (usable) "one compiled and ran" else "none ran", all = FALSE)
-  expect_identical(c(found$info$ok, found$kept), rep(any(found$info$candidates$extension_cl_khr_fp64), 2))
+  expect_identical(
+    c(found$info$ok, found$kept), rep(any(found$info$candidates$extension_cl_khr_fp64), 2)
+  )
   expect_false(found$narrowed$ok)
   expect_true(all(with(found$devices, description[kind %in% "discrete"]) %in% found$names))
   expect_gte(found$cores, 1L)
@@ -28,7 +32,8 @@ test_that("the diagnostics agree with the list of devices", {
 
 test_that("with no OpenCL driver the probes say so, and why", {
   skip_on_os(c("windows", "mac"))
-  found <- callr::r(env = c(OCL_ICD_VENDORS = withr::local_tempdir(), OCL_ICD_FILENAMES = ""), function() {
+  empty <- c(OCL_ICD_VENDORS = withr::local_tempdir(), OCL_ICD_FILENAMES = "")
+  found <- callr::r(env = empty, function() {
     library(kiln)
     list(
       c(opencl_devices_exist(), verify_opencl_runtime(), opencl_fp64_available()),
@@ -42,14 +47,16 @@ test_that("with no OpenCL driver the probes say so, and why", {
 
 test_that("a card with no driver is seen, and folders are compared with the search paths", {
   root <- local_files(list(
-    "1/class" = "0x030200\n", "1/vendor" = "0x10de\n", "2/class" = "0x040300\n", "2/vendor" = "0x10de\n"
+    "1/class" = "0x030200\n", "1/vendor" = "0x10de\n", "2/class" = "0x040300\n",
+    "2/vendor" = "0x10de\n"
   ))
   expect_identical(pci_gpus("nvidia", root), "NVIDIA GPU at PCI 1")
   expect_length(pci_gpus("amd", root), 0)
   folders <- file.path(root, 1:2)
   withr::local_envvar(PATH = folders[1], LD_LIBRARY_PATH = folders[2])
   runtimes <- list(nvidia = list(cuda = list(bin_dirs = folders, lib_dirs = folders)))
-  found <- check_runtime_env(list(environment = "linux", runtimes = runtimes))$diagnostics$nvidia$cuda
+  found <- check_runtime_env(list(environment = "linux", runtimes = runtimes))
+  found <- found$diagnostics$nvidia$cuda
   expect_identical(c(found$missing_lib_dirs, found$missing_path_dirs), folders)
   expect_refusal(check_runtime_env(list()), "argument", "detect_compute_runtimes")
 })
@@ -71,7 +78,7 @@ test_that("a folder is added to a path once, and stays text", {
   expect_silent(add_to_libpath_linux(odd))
   expect_message(add_to_path_linux("/opt/bin"), "PATH")
   expect_length(readLines(file.path(home, ".bashrc")), 3)
-  script <- "LD_LIBRARY_PATH=; PATH=/bin; . ~/.bashrc; printf '%s\\n' \"$LD_LIBRARY_PATH\" \"$PATH\""
+  script <- "LD_LIBRARY_PATH= PATH=/bin; . ~/.bashrc;printf %s\\\\n \"$LD_LIBRARY_PATH\" \"$PATH\""
   expect_identical(system2("sh", c("-c", shQuote(script)), stdout = TRUE), c(odd, "/opt/bin:/bin"))
   expect_refusal(add_to_path_linux("/a:/b"), "argument", "`dirs`")
   expect_refusal(add_to_path_windows("C:/a;b"), "argument", "`dirs`")
@@ -80,7 +87,9 @@ test_that("a folder is added to a path once, and stays text", {
 test_that("the configure helpers keep what a package has", {
   package <- local_files(list("src/Makevars" = "PKG_LIBS = -lm\n"))
   expect_refusal(use_opencl_configure(package), "file", "port_to_opencl_configure")
-  expect_identical(basename(port_to_opencl_configure(package)), c("configure", "configure.win", "Makevars.in"))
+  expect_identical(
+    basename(port_to_opencl_configure(package)), c("configure", "configure.win", "Makevars.in")
+  )
   expect_identical(dir(file.path(package, "src")), "Makevars.in")
   expect_refusal(port_to_opencl_configure(package), "file", "has a configure script")
   expect_length(port_to_opencl_configure(package, backup = FALSE, overwrite = TRUE), 2)

@@ -24,7 +24,9 @@ test_that("random libraries get a valid order, and the closures of a matrix prod
     index <- index_of(local_files(stats::setNames(files, paste0(stems, ".cl"))))
     reach <- solve(diag(n) - needs) - diag(n) > 0.5
     for (i in seq_len(n)) {
-      expect_identical(index$all_depends[[stems[i]]], intersect(index$stems_ordered, stems[reach[i, ]]))
+      expect_identical(
+        index$all_depends[[stems[i]]], intersect(index$stems_ordered, stems[reach[i, ]])
+      )
       expect_true(all(index$load_order[stems[needs[i, ]]] < index$load_order[stems[i]]))
     }
   }
@@ -35,8 +37,10 @@ test_that("files as people save them give the same result", {
   changes <- list(
     function(x) gsub("\n", "\r\n", x), function(x) gsub("\n", "\r", x),
     function(x) paste0("\ufeff", x), function(x) paste0("\n// Größe 大\n\n", x),
-    function(x) gsub("// @(\\w+): ", " \t//@\\1  ", x), function(x) gsub("@depends:", "@Depends :", x),
-    function(x) gsub(", ", " ,\n// @provides: ", x), function(x) sub("depends: (.)\n", "depends: \\1.cl,\n", x),
+    function(x) gsub("// @(\\w+): ", " \t//@\\1  ", x),
+    function(x) gsub("@depends:", "@Depends :", x),
+    function(x) gsub(", ", " ,\n// @provides: ", x),
+    function(x) sub("depends: (.)\n", "depends: \\1.cl,\n", x),
     function(x) paste0(x, "// ", rawToChar(as.raw(0xe9)))
   )
   for (change in changes) {
@@ -100,7 +104,9 @@ test_that("taggers change only their tags, once, and keep line endings", {
 test_that("a failure leaves every file whole", {
   folder <- local_files(c(small, "e.cl/inside" = "x"))
   before <- folder_contents(folder)
-  changes <- stats::setNames(list("new", "new", "new"), file.path(folder, c("a.cl", "new.cl", "e.cl")))
+  changes <- stats::setNames(
+    list("new", "new", "new"), file.path(folder, c("a.cl", "new.cl", "e.cl"))
+  )
   expect_refusal(write_together(changes), "file", "e.cl', so no file was changed")
   # The name is too long only for the last step, the move.
   names(changes)[3] <- file.path(folder, strrep("n", 300))
@@ -112,7 +118,8 @@ test_that("any bytes are tagged and scanned without harm", {
   withr::local_seed(1)
   words <- c(
     "//", "/*", "*/", "@", "depends", "load_order", ":", ",", "\n", "\r", "\\", "\"", "'", " ", "(",
-    ")", "{", "}", ";", "#", "define", "if", "__kernel", "__global__", "void", "*", "[", "a", "1", "é"
+    ")", "{", "}", ";", "#", "define", "if", "__kernel", "__global__", "void", "*", "[", "a", "1",
+    "é"
   )
   file <- withr::local_tempfile()
   for (i in seq_len(as.integer(Sys.getenv("KILN_FUZZ_ROUNDS", "300")))) {
@@ -152,7 +159,9 @@ test_that("staging replaces only what it wrote", {
 test_that("the loaders' examples run on the statistics library", {
   expect_match(load_kernel_source("nmath/bd0.cl"), "double bd0(", fixed = TRUE)
   expect_true(startsWith(load_kernel_library("nmath"), load_kernel_source("nmath/nmath.cl")))
-  expect_match(capture_messages(load_kernel_library("nmath", verbose = TRUE)), "Pass 2", all = FALSE)
+  expect_match(
+    capture_messages(load_kernel_library("nmath", verbose = TRUE)), "Pass 2", all = FALSE
+  )
   expect_refusal(load_kernel_source("none.cl"), "file", "no file 'cl/none.cl'")
   expect_refusal(load_kernel_library("nmath", "nopackage"), "file", "not installed")
   index <- readRDS(file.path(nmath, "kernel_dependency_index.rds"))
@@ -166,14 +175,18 @@ test_that("the loaders' examples run on the statistics library", {
   unknown <- withr::local_tempfile(lines = "// @all_depends: dpq, gone")
   expect_warning(load_library_for_kernel(unknown, nmath), "lacks: gone")
   expect_false(any(attach_kernel_call_tags(examples, nmath, "nmath", TRUE, dry_run = TRUE)$changed))
-  expect_false(any(attach_cross_library_tags(examples, nmath, index = index, dry_run = TRUE)$changed))
+  expect_false(
+    any(attach_cross_library_tags(examples, nmath, index = index, dry_run = TRUE)$changed)
+  )
   tags <- attach_kernel_dependency_tags(nmath, dry_run = TRUE)
   expect_identical(write_kernel_dependency_index(tags = tags, write = FALSE)$depends, index$depends)
 })
 
 test_that("a subset is a library of its own", {
   folder <- local_files(list(dpq.cl = "mine"))
-  extract <- function(...) extract_library_subset(examples, nmath, ..., depends_tag = "all_depends_nmath")
+  extract <- function(...) {
+    extract_library_subset(examples, nmath, ..., depends_tag = "all_depends_nmath")
+  }
   expect_identical(extract(folder)$copied, c(TRUE, FALSE, rep(TRUE, 4)))
   expect_identical(text_of_file(folder, "dpq.cl"), "mine")
   expect_output(print(extract(folder, overwrite = TRUE)), "6 of 6 files")
@@ -199,17 +212,22 @@ test_that("a header's functions are listed with where they are defined", {
   header <- "// @source_type: h\n#define fb real_fb\nint fb(\n int);\nattribute_hidden int fc();\n"
   found <- attach_kernel_dependency_tags(local_files(c(small, h.cl = header)), TRUE)
   expect_identical(
-    unlist(found$header_functions, use.names = FALSE), c("h", "b", "fb", "int fb( int);", "real_fb", "")
+    unlist(found$header_functions, use.names = FALSE),
+    c("h", "b", "fb", "int fb( int);", "real_fb", "")
   )
 })
 
 test_that("preload manifests are read, written and checked", {
-  expected <- data.frame(rank = 1:2, kind = c("file", "library"), rel_path = c("OPENCL.cl", "nmath"))
+  expected <- data.frame(
+    rank = 1:2, kind = c("file", "library"), rel_path = c("OPENCL.cl", "nmath")
+  )
   expect_identical(read_program_preload_manifest(), expected)
   preload <- load_program_preload()
-  expect_identical(c(preload), paste0(load_kernel_source("OPENCL.cl"), "\n", load_kernel_library("nmath")))
+  expect_identical(
+    c(preload), paste0(load_kernel_source("OPENCL.cl"), "\n", load_kernel_library("nmath"))
+  )
   expect_output(print(preload), "2 entries")
-  table <- "\ufeffKind\trank\trel_path\r\n\r\n# note\r\nLibrary\t2\t\"nmath\" \r\nfile\t1\tOPENCL.cl"
+  table <- "\ufeffKind\trank\trel_path\r\n\r\n# a\r\nLibrary\t2\t\"nmath\" \r\nfile\t1\tOPENCL.cl"
   path <- file.path(local_files(list(m.tsv = table)), "m.tsv")
   expect_identical(read_program_preload_manifest(manifest_path = path), expected)
   expect_message(write_program_preload_manifest(expected[1, ], path, verbose = TRUE), "m.rds")
@@ -217,7 +235,14 @@ test_that("preload manifests are read, written and checked", {
   writeLines("rank,kind,rel_path", path)
   expect_identical(read_program_preload_manifest(manifest_path = path), expected[1, ])
   expect_refusal(write_program_preload_manifest(manifest_path = path), "file", "between tabs")
+  for (row in c("1\tfile\ta\tb", "#VALUE!\tfile\ta")) {
+    writeLines(c("rank\tkind\trel_path", row), path)
+    expect_refusal(write_program_preload_manifest(manifest_path = path), "file", "m.tsv")
+  }
   for (wrong in list(list(rank = 1), list(kind = "folder"), list(rel_path = "../DESCRIPTION"))) {
-    expect_refusal(load_program_preload(manifest = replace(expected, names(wrong), wrong)), "argument", "must have")
+    expect_refusal(
+      load_program_preload(manifest = replace(expected, names(wrong), wrong)), "argument",
+      "must have"
+    )
   }
 })

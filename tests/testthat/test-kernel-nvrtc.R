@@ -2,7 +2,7 @@
 skip_if(Sys.getenv("KILN_TEST_NVRTC") == "", "not set up for NVRTC")
 
 test_that("NVRTC compiles the statistics library", {
-  source <- "__global__ void k(double* x) { x[0] = qnbinom(pf(x[1], x[2], x[3], 1, 0), 2, .5, 1, 0); }"
+  source <- "__global__ void k(double* x) { x[0] = qnbinom(pf(*x, 2, 3, 1, 0), 2, .5, 1, 0); }"
   nmath <- system.file("cl", "nmath", package = "kiln")
   expect_s3_class(kiln_kernel(source, library = nmath), "kiln_kernel")
 })
@@ -18,7 +18,9 @@ test_that("it takes standard headers, writes PTX, and names the user's line", {
   expect_match(readLines(ptx), ".entry plain(", fixed = TRUE, all = FALSE)
   writeLines(c(".version 8.0", readLines(ptx)), ptx <- withr::local_tempfile(fileext = ".ptx"))
   kernel <- cuda_make_kernelptr(cuda_make_program(ptx, context), context, "plain")$plain
-  run <- function(...) simple_wrapper("cuda", context, kernel, c(...), list(1, 1)[seq_along(c(...))], 1)
+  run <- function(...) {
+    simple_wrapper("cuda", context, kernel, c(...), list(1, 1)[seq_along(c(...))], 1)
+  }
   expect_refusal(run("float"), "argument", "takes 2 arguments")
   expect_refusal(run("float", "long"), "type", "Argument 2 .* 4 bytes")
   expect_refusal(

@@ -4,7 +4,8 @@
 // @includes: nmath
 
 // A sum keeps R's NA apart from other NaNs.
-#define NM_PASS_NAN(x, a, b) if (ISNAN(x) || ISNAN(a) || ISNAN(b)) return (x) + (a) + (b)
+#define NM_PASS_NAN(x, a, b) \
+  if (ISNAN(x) || ISNAN(a) || ISNAN(b)) return (x) + (a) + (b)
 
 // Returns from a quantile function if `p` is no probability, or is 0 or 1.
 #define NM_QUANTILE_ENDS(left, right)                      \
@@ -48,12 +49,12 @@ NM_FUNCTION double nm_step(bool has_risen, int lower_tail, int log_p) {
   return has_risen == (lower_tail != 0) ? (log_p ? 0.0 : 1.0) : nm_zero(log_p);
 }
 
-NM_FUNCTION bool nm_is_probability(double p, int log_p) { return log_p ? p <= 0 : p >= 0 && p <= 1; }
+NM_FUNCTION bool nm_is_probability(double p, int log_p) {
+  return log_p ? p <= 0 : p >= 0 && p <= 1;
+}
 
 // R takes a number this near a whole one for it.
-NM_FUNCTION bool nm_is_whole(double x) {
-  return !(fabs(x - round(x)) > 1e-7 * fmax(1.0, fabs(x)));
-}
+NM_FUNCTION bool nm_is_whole(double x) { return !(fabs(x - round(x)) > 1e-7 * fmax(1.0, fabs(x))); }
 
 // A probability as the logarithm of one tail, which is near 0 only if it has all its digits there.
 typedef struct {

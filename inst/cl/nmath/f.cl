@@ -14,7 +14,8 @@ NM_FUNCTION double df(double x, double df1, double df2, int give_log) {
   if (x == 0) return df1 == 2 ? nm_density(0.0, give_log) : nm_spike(df1 < 2, give_log);
   if (df1 == ML_POSINF && df2 == ML_POSINF) return nm_spike(x == 1, give_log);
   if (df2 == ML_POSINF) return dgamma(x, df1 / 2, 2 / df1, give_log);
-  if (df1 == ML_POSINF) return nm_density(dgamma(1 / x, df2 / 2, 2 / df2, 1) - 2 * log(x), give_log);
+  if (df1 == ML_POSINF)
+    return nm_density(dgamma(1 / x, df2 / 2, 2 / df2, 1) - 2 * log(x), give_log);
   const nm_shares s = nm_f_shares(x, df1, df2);
   // This has no large terms that cancel near 0.
   if (df1 == 2) return nm_density((df2 / 2 + 1) * s.log_y, give_log);
@@ -45,5 +46,6 @@ NM_FUNCTION double qf(double p, double df1, double df2, int lower_tail, int log_
     const double chisq = qchisq(p, fmin(df1, df2), is_inverse == !lower_tail, log_p);
     return is_inverse ? df2 / chisq : chisq / df1;
   }
-  return exp(nm_beta_root(nm_smaller_tail(p, lower_tail, log_p), df1 / 2, df2 / 2) + log(df2 / df1));
+  return exp(nm_beta_root(nm_smaller_tail(p, lower_tail, log_p), df1 / 2, df2 / 2) +
+             log(df2 / df1));
 }

@@ -10,7 +10,8 @@ NM_FUNCTION double dgamma(double x, double shape, double scale, int give_log) {
   if (x == 0 && shape != 1) return nm_spike(shape < 1, give_log);
   if (x == ML_POSINF || shape == ML_POSINF || x / scale == ML_POSINF) return nm_zero(give_log);
   const bool is_steep = shape < 1;
-  const double log_term = nm_log_poisson(is_steep ? shape : shape - 1, x / scale, nm_log_ratio(x, scale));
+  const double log_term =
+      nm_log_poisson(is_steep ? shape : shape - 1, x / scale, nm_log_ratio(x, scale));
   return nm_density(log_term + (is_steep ? nm_log_ratio(shape, x) : -log(scale)), give_log);
 }
 
@@ -21,7 +22,8 @@ NM_FUNCTION double pgamma(double x, double shape, double scale, int lower_tail, 
   if (x <= 0 || scale == ML_POSINF) return nm_step(false, lower_tail, log_p);
   if (shape == 0 || z == ML_POSINF) return nm_step(true, lower_tail, log_p);
   if (shape == ML_POSINF) return nm_step(false, lower_tail, log_p);
-  return nm_probability(nm_incomplete_gamma(shape, z, nm_log_ratio(x, scale)).tail, lower_tail, log_p);
+  return nm_probability(nm_incomplete_gamma(shape, z, nm_log_ratio(x, scale)).tail, lower_tail,
+                        log_p);
 }
 
 NM_FUNCTION double qgamma(double p, double shape, double scale, int lower_tail, int log_p) {

@@ -64,7 +64,8 @@ NM_FUNCTION nm_integral nm_lower_beta(double a, double b, nm_shares s, double lo
     const double part = (b - n) * s.x * inverse * n;
     const double numerator = (a + n - 1) * inverse * ((a + b + n - 1) * s.x) * part;
     inverse = 1 / (a + 2 * n + 1);
-    if (!nm_extend(&fraction, numerator, n + part + (a + n) * inverse * (lambda + 1 + n * (1 + s.y))))
+    if (!nm_extend(&fraction, numerator,
+                   n + part + (a + n) * inverse * (lambda + 1 + n * (1 + s.y))))
       break;
   }
   return nm_from_slope(fraction.value, true, log_front);

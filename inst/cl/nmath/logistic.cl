@@ -25,6 +25,6 @@ NM_FUNCTION double qlogis(double p, double location, double scale, int lower_tai
   if (scale == 0) return location;
   const double beyond = nm_beyond_half(p, lower_tail, log_p);
   if (fabs(beyond) < 0.25) return location + scale * 2 * atanh(2 * beyond);
-  return location +
-         scale * (nm_log_upper_tail(p, !lower_tail, log_p) - nm_log_upper_tail(p, lower_tail, log_p));
+  return location + scale * (nm_log_upper_tail(p, !lower_tail, log_p) -
+                             nm_log_upper_tail(p, lower_tail, log_p));
 }

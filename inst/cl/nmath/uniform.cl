@@ -20,7 +20,8 @@ NM_FUNCTION double punif(double x, double low, double high, int lower_tail, int 
 
 NM_FUNCTION double qunif(double p, double low, double high, int lower_tail, int log_p) {
   NM_PASS_NAN(p, low, high);
-  if (high < low || !R_FINITE(low) || !R_FINITE(high) || !nm_is_probability(p, log_p)) return ML_NAN;
+  if (high < low || !R_FINITE(low) || !R_FINITE(high) || !nm_is_probability(p, log_p))
+    return ML_NAN;
   if (high == low) return low;
   const double share = log_p ? (lower_tail ? exp(p) : -expm1(p)) : (lower_tail ? p : 1 - p);
   return low + share * (high - low);
