@@ -16,6 +16,10 @@ cpp_run <- function(handle, inputs) {
   .Call(`_kiln_cpp_run`, handle, inputs)
 }
 
+cpp_graph_compute <- function(ctx, graph) {
+  invisible(.Call(`_kiln_cpp_graph_compute`, ctx, graph))
+}
+
 cpp_context_call <- function(name, arguments) {
   .Call(`_kiln_cpp_context_call`, name, arguments)
 }
@@ -54,6 +58,130 @@ cpp_archive_write <- function(object, path) {
 
 cpp_archive_read <- function(path) {
   .Call(`_kiln_cpp_archive_read`, path)
+}
+
+cpp_quant_format <- function(type) {
+  .Call(`_kiln_cpp_quant_format`, type)
+}
+
+cpp_quant_encode <- function(type, x, imatrix) {
+  .Call(`_kiln_cpp_quant_encode`, type, x, imatrix)
+}
+
+cpp_quant_decode <- function(type, bytes, length) {
+  .Call(`_kiln_cpp_quant_decode`, type, bytes, length)
+}
+
+cpp_gguf_open <- function(path, meta_only) {
+  .Call(`_kiln_cpp_gguf_open`, path, meta_only)
+}
+
+cpp_gguf_close <- function(handle) {
+  invisible(.Call(`_kiln_cpp_gguf_close`, handle))
+}
+
+cpp_gguf_metadata <- function(handle, typed) {
+  .Call(`_kiln_cpp_gguf_metadata`, handle, typed)
+}
+
+cpp_gguf_names <- function(handle) {
+  .Call(`_kiln_cpp_gguf_names`, handle)
+}
+
+cpp_gguf_info <- function(handle, name) {
+  .Call(`_kiln_cpp_gguf_info`, handle, name)
+}
+
+cpp_gguf_data <- function(handle, name, raw) {
+  .Call(`_kiln_cpp_gguf_data`, handle, name, raw)
+}
+
+cpp_gguf_begin <- function(path, metadata, tensors) {
+  .Call(`_kiln_cpp_gguf_begin`, path, metadata, tensors)
+}
+
+cpp_gguf_append <- function(handle, number, data, imatrix) {
+  invisible(.Call(`_kiln_cpp_gguf_append`, handle, number, data, imatrix))
+}
+
+cpp_gguf_finish <- function(handle) {
+  invisible(.Call(`_kiln_cpp_gguf_finish`, handle))
+}
+
+cpp_survey <- function(framework) {
+  .Call(`_kiln_cpp_survey`, framework)
+}
+
+cpp_kernel_language <- function(source) {
+  .Call(`_kiln_cpp_kernel_language`, source)
+}
+
+cpp_join_sources <- function(names, sources, language) {
+  .Call(`_kiln_cpp_join_sources`, names, sources, language)
+}
+
+cpp_kernel_context <- function(framework, device) {
+  .Call(`_kiln_cpp_kernel_context`, framework, device)
+}
+
+cpp_kernel_program <- function(framework, context, source, folder, flags, is_ptx) {
+  .Call(`_kiln_cpp_kernel_program`, framework, context, source, folder, flags, is_ptx)
+}
+
+cpp_kernel_pointer <- function(framework, program, context, name) {
+  .Call(`_kiln_cpp_kernel_pointer`, framework, program, context, name)
+}
+
+cpp_simple_launch <- function(framework, context, kernel, types, given, global, local, group_items) {
+  .Call(`_kiln_cpp_simple_launch`, framework, context, kernel, types, given, global, local, group_items)
+}
+
+cpp_kernel_names <- function(state) {
+  .Call(`_kiln_cpp_kernel_names`, state)
+}
+
+cpp_kernel_build <- function(state) {
+  .Call(`_kiln_cpp_kernel_build`, state)
+}
+
+cpp_kernel_call <- function(state, given, chosen, global, local, shared, extra, modes) {
+  .Call(`_kiln_cpp_kernel_call`, state, given, chosen, global, local, shared, extra, modes)
+}
+
+cpp_read_source <- function(path) {
+  .Call(`_kiln_cpp_read_source`, path)
+}
+
+cpp_source_tags <- function(source) {
+  .Call(`_kiln_cpp_source_tags`, source)
+}
+
+cpp_source_calls <- function(source) {
+  .Call(`_kiln_cpp_source_calls`, source)
+}
+
+cpp_with_tags <- function(path, names, values) {
+  .Call(`_kiln_cpp_with_tags`, path, names, values)
+}
+
+cpp_read_library <- function(folder) {
+  .Call(`_kiln_cpp_read_library`, folder)
+}
+
+cpp_library_tag <- function(handle, name) {
+  .Call(`_kiln_cpp_library_tag`, handle, name)
+}
+
+cpp_library_closures <- function(handle) {
+  .Call(`_kiln_cpp_library_closures`, handle)
+}
+
+cpp_library_providers <- function(handle, symbols, closed) {
+  .Call(`_kiln_cpp_library_providers`, handle, symbols, closed)
+}
+
+cpp_source_kernels <- function(source) {
+  .Call(`_kiln_cpp_source_kernels`, source)
 }
 
 cpp_describe <- function(model) {
@@ -166,6 +294,18 @@ cpp_backward <- function(tape, loss, value, found, store) {
 
 cpp_optimizer_controls <- function(settings, rate, step) {
   .Call(`_kiln_cpp_optimizer_controls`, settings, rate, step)
+}
+
+cpp_gguf_word_rule <- function(handle) {
+  .Call(`_kiln_cpp_gguf_word_rule`, handle)
+}
+
+cpp_gguf_tokenize <- function(handle, text, add_special, parse_special, words, is_llama3) {
+  .Call(`_kiln_cpp_gguf_tokenize`, handle, text, add_special, parse_special, words, is_llama3)
+}
+
+cpp_gguf_detokenize <- function(handle, tokens, special, trim) {
+  .Call(`_kiln_cpp_gguf_detokenize`, handle, tokens, special, trim)
 }
 
 cpp_table <- function(source, device) {

@@ -1,0 +1,5 @@
+#include "gguf/header.cpp"
+#include "gguf/metadata.cpp"
+#include "gguf/reader.cpp"
+#include "gguf/tokenizer.cpp"
+#include "gguf/writer.cpp"

@@ -1,0 +1,5 @@
+#include "gpu/blocks/attention.cpp"
+#include "gpu/blocks/lower.cpp"
+#include "gpu/blocks/product.cpp"
+#include "gpu/blocks/reader.cpp"
+#include "gpu/blocks/rows.cpp"

@@ -1,0 +1,8 @@
+#include "quant/books.cpp"
+#include "quant/decode.cpp"
+#include "quant/encode.cpp"
+#include "quant/encode_grids.cpp"
+#include "quant/encode_levels.cpp"
+#include "quant/formats.cpp"
+#include "quant/ops.cpp"
+#include "quant/rows.cpp"
