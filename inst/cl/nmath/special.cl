@@ -7,7 +7,7 @@ NM_FUNCTION double nm_reciprocal_power_sum(double x, double n) {
   double total = 0;
   for (; x < 15 + n; x += 1) total += n == 0 ? 1 / x : pow(x, -n - 1);
   const double bernoulli[7] = {1.0 / 6,  -1.0 / 30,     1.0 / 42, -1.0 / 30,
-                               5.0 / 66, -691.0 / 2730, 7.0 / 6};
+                              5.0 / 66, -691.0 / 2730, 7.0 / 6};
   const double lead = pow(x, -n);
   double factor = lead * (n + 1) / (2 * x * x);
   double order = 2;
@@ -48,8 +48,7 @@ NM_FUNCTION double nm_log_normal_cdf(double x) {
   const double tail = 0.5 * erfc(-z);
   const double far_smaller = tail * 1e-8;
   if (!(x < -30) && far_smaller != 0) return log(tail);
-  // The asymptotic series 7.12.1, where erfc would soon underflow. On some devices a double is a
-  // float.
+  // The asymptotic series 7.12.1, where erfc would soon underflow. On some devices a double is a float.
   double series = 1;
   for (int k = 13; k >= 1; k -= 2) series = 1 - k * series / (x * x);
   return -0.5 * x * x - log(-x * 2.5066282746310002 / series);
