@@ -139,7 +139,7 @@ bool r::is_tracked(SEXP tape, SEXP tensor) {
 void r::record_on(SEXP tape, std::shared_ptr<tensor::Differentiable> operation,
                   std::span<const SEXP> operands, SEXP result) {
   std::vector<tensor::Tape::Operand> recorded;
-  for (SEXP operand : operands) recorded.push_back({{}, node_of(tape, operand)});
+  for (SEXP operand : operands) recorded.emplace_back().node = node_of(tape, operand);
   mark_node(tape, recording_in(tape).tape.add_operation(std::move(operation), recorded), result);
 }
 
