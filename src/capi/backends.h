@@ -2,8 +2,6 @@
 #pragma once
 
 #include "capi/objects.h"
-// After the engine's view of the public headers.
-#include "../inst/include/ggml-alloc.h"
 
 struct ggml_backend_device : kiln::capi::Handle<ggml_backend_device> {
   // As kiln writes it, and as ggml does: "cuda:0" and "CUDA0".

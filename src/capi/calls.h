@@ -4,7 +4,7 @@
 #include <mutex>
 #include <unordered_set>
 
-#include "context/public_types.h"
+#include "capi/listing.h"
 #include "core/error.h"
 
 namespace kiln::capi {

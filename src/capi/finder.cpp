@@ -1,31 +1,22 @@
-#include "capi/finder.h"
-
 #include <map>
 #include <string_view>
 
+#include "capi/listing.h"
 #include "core/error.h"
 
+namespace kiln::capi {
 namespace {
 
-std::map<std::string_view, kiln::capi::AnyFunction>& public_functions() {
-  static std::map<std::string_view, kiln::capi::AnyFunction> functions;
+std::map<std::string_view, AnyFunction>& public_functions() {
+  static std::map<std::string_view, AnyFunction> functions;
   return functions;
 }
 
 }  // namespace
 
-// Each declaration in the headers also lists its function.
-#undef KILN_FUNCTION
-#define KILN_FUNCTION(result, name, parameters, arguments) \
-  extern "C" result name parameters;                       \
-  [[maybe_unused]] static const bool name##_is_listed =    \
-      public_functions().emplace(#name, reinterpret_cast<kiln::capi::AnyFunction>(name)).second;
-#include "context/public_types.h"
-// After the engine's view of the public headers.
-#include "../inst/include/ggml-alloc.h"
-#include "../inst/include/gguf.h"
-
-namespace kiln::capi {
+bool list_function(const char* name, AnyFunction function) {
+  return public_functions().emplace(name, function).second;
+}
 
 Finder finder_for(int version) {
   if (version != KILN_API_VERSION) {

@@ -3,8 +3,6 @@
 
 #include "capi/objects.h"
 #include "gguf/writer.h"
-// After the engine's view of the public headers.
-#include "../inst/include/gguf.h"
 
 using namespace kiln;
 using namespace kiln::capi;
