@@ -31,7 +31,7 @@ GGML_N_TASKS_MAX
 A tensor, or the names.
 }
 \description{
-A package registers kernels by name; see \code{vignette("custom-ops")}. They run on the CPU, so a
+A package registers kernels by name; see \code{vignette("c-interface")}. They run on the CPU, so a
 graph that has one needs the CPU back end or a scheduler. Three are built in, for f32:
 \code{"row_median"}; \code{"row_permute"}, which also takes an i32 index for each element of a row; and
 \code{"clip_inplace"}, which also takes a tensor of two bounds.

@@ -48,7 +48,8 @@ ggml_opt_fit(
 \item{nepoch}{The most epochs to run.}
 
 \item{nbatch_logical}{The samples in one update. It is rounded down to a whole number of the
-batches that \code{inputs} holds, and at least one.}
+batches that \code{inputs} holds, and at least one. With the loss that is a sum, a short last
+update is scaled up to that size.}
 
 \item{val_split}{The share of samples to hold out.}
 
