@@ -14,7 +14,7 @@ seconds <- function(code) system.time(code, gcFirst = FALSE)[["elapsed"]]
 
 # Each side counts the better of two runs.
 peer_speed <- function(path) {
-  arguments <- c("-m", path, "-t 2 -p 256 -n 32 -r 2 -fa 1 -dev none -o jsonl")
+  arguments <- c("-m", path, "-t 2 -p 128 -n 16 -r 2 -fa 1 -dev none -o jsonl")
   rows <- system2(file.path(prefix, "bin/llama-bench"), arguments, TRUE, FALSE, env = preload)
   samples <- strsplit(sub('.*"samples_ts": \\[([^]]*).*', "\\1", rows), ",")
   vapply(samples, function(rates) max(as.numeric(rates)), 0)
@@ -30,16 +30,16 @@ bandwidth <- function() {
 
 compare_speed <- function(path, type) {
   model <- llama_load(path)
-  tokens <- sample(259:31999, 256)
+  tokens <- sample(259:31999, 128)
   generate <- function() {
     token <- 1L
-    for (past in 0:31) token <- llama_sample(llama_logits(model, token, past))
+    for (past in 0:15) token <- llama_sample(llama_logits(model, token, past))
   }
   expected <- llama_logits(model, tokens)
   process <- function() stopifnot(identical(llama_logits(model, tokens), expected))
   prompt <- min(replicate(2L, seconds(process())))
   llama_logits(model, 1L)
-  own <- c(256 / prompt, 32 / min(replicate(2L, seconds(generate()))))
+  own <- c(128 / prompt, 16 / min(replicate(2L, seconds(generate()))))
   bytes <- sum(vapply(model$weights[names(model$weights) != "token_embd.weight"], ggml_nbytes, 0))
   ggml_free(model$ctx)
   peer <- peer_speed(path)

@@ -237,7 +237,7 @@ void direct_product(const WeightRows& rows, const RoundedUnit* x, float* to) {
   constexpr int units = format.block_size / quant::unit_size;
   constexpr Index step = block_lanes * format.block_bytes;
   // The rows are read side by side, which hides from the processor that memory is read in order.
-  const auto next = reinterpret_cast<std::uintptr_t>(rows.first) + block_lanes * rows.stride;
+  const auto next = reinterpret_cast<std::uintptr_t>(rows.first) + 4 * block_lanes * rows.stride;
   Floats sum{};
   for (Index block = 0; block < rows.blocks; ++block, x += units) {
     const RowSource source{rows.first + block * format.block_bytes, rows.stride, rows.book};
