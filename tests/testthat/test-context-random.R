@@ -1,4 +1,4 @@
-# Calls the whole interface at random. tools/test-sanitized runs this for longer.
+# Calls the whole interface at random. tools/test-portable runs this for longer.
 random_arguments <- function(f, pools) {
   kinds <- c(
     ctx = "ctx|ctx_compute", graph = "graph|leafs", sched = "sched", opt_ctx = "opt_ctx",
