@@ -59,7 +59,7 @@ rows_to_frame <- function(rows) do.call(rbind, lapply(rows, as.data.frame))
 #' * `"cuda"`, `"vulkan"` and `"opencl"` are the fastest device of that back end, and `"cuda:0"` and
 #'   the like count from its first. Only these names reach a software driver. A device that is named
 #'   runs the work or gives an error.
-#' * `"auto"` takes a CUDA GPU for a job that it would finish sooner, counting about two seconds to
+#' * `"auto"` takes a GPU for a job that it would finish sooner, counting about two seconds to
 #'   start and compile. The choice depends only on the job's size, the threads and the devices.
 #'
 #' Once a process has used or listed a GPU, its forks can't use one. Socket workers can.

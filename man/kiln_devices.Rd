@@ -34,7 +34,7 @@ Wherever there is a \code{backend} or \code{device} argument:
 \item \code{"cuda"}, \code{"vulkan"} and \code{"opencl"} are the fastest device of that back end, and \code{"cuda:0"} and
 the like count from its first. Only these names reach a software driver. A device that is named
 runs the work or gives an error.
-\item \code{"auto"} takes a CUDA GPU for a job that it would finish sooner, counting about two seconds to
+\item \code{"auto"} takes a GPU for a job that it would finish sooner, counting about two seconds to
 start and compile. The choice depends only on the job's size, the threads and the devices.
 }
 
