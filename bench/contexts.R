@@ -12,7 +12,7 @@ measure <- function(package, pattern) {
     calls <- ceiling(0.01 / (seconds(f()) + 1e-6))
     stats::median(replicate(5L, seconds(for (i in seq_len(calls)) f()))) / calls * 1e6
   }
-  all <- c(cases, blocks)
+  all <- c(get("cases"), get("blocks"))
   found <- list()
   for (name in grep(pattern, names(all), value = TRUE)) {
     for (size in 1:2) {
