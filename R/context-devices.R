@@ -23,6 +23,7 @@ check_ggml_device <- function(device) {
 #' its own memory, 2 for an integrated one, and 3 for anything else, such as a software driver.
 #' @param index A device's number, from 0, which is the CPU.
 #' @param device A device.
+#' @param backend A back end.
 #' @param op A tensor, whose op is asked about.
 #' @inheritParams ggml_backend_cpu_init
 #' @return A search that finds no device gives `NULL`. Memory is the `free` and `total` bytes, where

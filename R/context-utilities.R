@@ -8,6 +8,7 @@
 #' reading starts. `ggml_cycles()` is the processor time used, in units of which a millisecond has
 #' `ggml_cycles_per_ms()`. `ggml_version()` is kiln's version.
 #' @inheritParams ggml_contexts
+#' @param ne0,ne1,ne2,ne3 A tensor's extents, fastest first.
 #' @param ... Shapes, each a vector of extents.
 #' @param extra_mb Megabytes to add.
 #' @param expr Code that uses `ctx`.

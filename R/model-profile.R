@@ -5,6 +5,7 @@
 #' the times overstates the step's.
 #' @inheritParams ggml_fit
 #' @param x,y As for [ggml_fit()]; for the methods, `x` is a profile.
+#' @param model A compiled model.
 #' @param object A profile.
 #' @param by Whether to add up the times by `"layer"` or by `"kernel"`.
 #' @param ... Passed to [graphics::barplot()] by `plot()`; otherwise unused.

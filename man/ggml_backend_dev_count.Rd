@@ -58,6 +58,8 @@ ggml_backend_device_type_accel()
 
 \item{type}{A \link[=ggml_backend_dev_count]{device type}.}
 
+\item{backend}{A back end.}
+
 \item{device}{A device.}
 
 \item{params}{Must be \code{NULL}: no device takes any.}

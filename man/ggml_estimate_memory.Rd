@@ -45,6 +45,8 @@ ggml_version()
 \arguments{
 \item{type}{A \code{GGML_TYPE_} constant.}
 
+\item{ne0, ne1, ne2, ne3}{A tensor's extents, fastest first.}
+
 \item{...}{Shapes, each a vector of extents.}
 
 \item{extra_mb}{Megabytes to add.}

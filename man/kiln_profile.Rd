@@ -13,6 +13,8 @@ kiln_profile(model, x, y = NULL, batch_size = 32L, epochs = 1L)
 \method{plot}{kiln_profile}(x, by = "layer", ...)
 }
 \arguments{
+\item{model}{A compiled model.}
+
 \item{x, y}{As for \code{\link[=ggml_fit]{ggml_fit()}}; for the methods, \code{x} is a profile.}
 
 \item{batch_size}{Rows in each step. The last batch may be shorter.}

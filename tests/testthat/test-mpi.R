@@ -15,6 +15,7 @@ under_mpirun <- function(f, ..., ranks = 2) {
     "--mca", "btl_tcp_if_include", "lo", "--mca", "pml", "ob1", "-np", ranks
   )
   command <- shQuote(c(file.path(R.home("bin"), "Rscript"), file.path(folder, "job.R"), folder))
+  withr::local_envvar(TMPDIR = folder)
   output <- suppressWarnings(system2("mpirun", c(options, command), TRUE, TRUE, timeout = 120))
   list(
     status = attr(output, "status") %||% 0L, output = output,
