@@ -75,7 +75,7 @@ KILN_INLINE Exponential<V> split_exponential(V x) {
   for (int i = degree - 1; i >= 2; --i) {
     series = fused_madd(series, r, splat<V>(inverse_factorials<Lane<V>>[i]));
   }
-  return {(Bits<V>)shifted - (Bits<V>)rounder, fused_madd(series, r * r, r)};
+  return {wrapping_difference((Bits<V>)shifted, (Bits<V>)rounder), fused_madd(series, r * r, r)};
 }
 
 // In two steps, so that results near overflow and denormal results are right.
@@ -150,8 +150,9 @@ KILN_INLINE V vector_log(V x) {
   using T = Lane<V>;
   const auto tiny = x < std::numeric_limits<T>::min();
   const auto bits = (Bits<V>)(tiny ? x * T(0x1p60) : x);
-  const Bits<V> exponent = (bits - (Bits<V>)splat<V>(0.7071067811865476)) >> F::mantissa;
-  const V mantissa = (V)(bits - (exponent << F::mantissa));
+  const Bits<V> exponent =
+      wrapping_difference(bits, (Bits<V>)splat<V>(0.7071067811865476)) >> F::mantissa;
+  const V mantissa = (V)wrapping_difference(bits, exponent << F::mantissa);
   V n = (V)(exponent + (Bits<V>)splat<V>(F::rounder)) - F::rounder;
   n = tiny ? n - 60 : n;
   const V rest = log_near_one < is_single<V> ? 5 : 11 > (mantissa - 1);
@@ -191,7 +192,8 @@ KILN_INLINE V vector_sine(V x) {
     odd = fused_madd(odd, square, splat<V>(inverse_factorials<T>[i + 1]));
     even = fused_madd(even, square, splat<V>(inverse_factorials<T>[i]));
   }
-  const Bits<V> quadrant = (Bits<V>)shifted + (fn == Fn::cos ? 1 : 0);
+  const Bits<V> quadrant =
+      wrapping_difference((Bits<V>)shifted, splat<Bits<V>>(fn == Fn::cos ? -1 : 0));
   const V y =
       (quadrant & 1) != 0 ? fused_madd(even, square, splat<V>(1)) : fused_madd(odd * square, r, r);
   return (quadrant & 2) != 0 ? -y : y;

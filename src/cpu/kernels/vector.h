@@ -30,6 +30,13 @@ KILN_INLINE V splat(Lane<V> x) {
   return x - V{};
 }
 
+// For the bits of floats, which may overflow in lanes whose results are not used.
+template <class B>
+KILN_INLINE B wrapping_difference(B a, B b) {
+  using Unsigned = Vec<std::make_unsigned_t<Lane<B>>>;
+  return (B)((Unsigned)a - (Unsigned)b);
+}
+
 template <class V, int... lane>
 KILN_INLINE V numbered(std::integer_sequence<int, lane...>) {
   return V{static_cast<Lane<V>>(lane)...};
