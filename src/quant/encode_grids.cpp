@@ -302,7 +302,9 @@ void encode_iq1_m(const Target& target) {
   const Choice choice = ternary_choice(target, Signs::point_shift);
   for (int i = 0; i < 32; ++i) {
     target.to[i] = choice.points[i] & 255;
-    target.to[32 + i / 2] |= (choice.points[i] >> 8 | (choice.down[i] ? 8 : 0)) << i % 2 * 4;
+    // GCC 12's sanitizer miscompiles these as one statement.
+    const int nibble = choice.points[i] >> 8 | (choice.down[i] ? 8 : 0);
+    target.to[32 + i / 2] |= nibble << i % 2 * 4;
   }
   for (int i = 0; i < 4; ++i) {
     std::uint16_t scales = (choice.half >> 4 * i & 15) << 12;
